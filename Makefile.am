@@ -1,0 +1,40 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests \
+    $(MPI_CFLAGS) $(UCX_CFLAGS) $(CURL_CFLAGS) $(CJSON_CFLAGS) $(XXHASH_CFLAGS) $(CHECK_CFLAGS)
+AM_CFLAGS = $(MUSTER_CFLAGS)
+
+include_HEADERS = include/muster.h include/muster_mpi.h
+pkgconfig_DATA = muster.pc
+
+# The modules make one archive, which the tests link to reach internal calls. libmuster is that
+# archive with all but the public calls hidden.
+noinst_LTLIBRARIES = libmodules.la
+libmodules_la_SOURCES =
+libmodules_la_LIBADD = $(MPI_LIBS) $(UCX_LIBS) $(CURL_LIBS) $(CJSON_LIBS) $(XXHASH_LIBS)
+
+lib_LTLIBRARIES = libmuster.la
+libmuster_la_SOURCES =
+libmuster_la_LIBADD = libmodules.la
+libmuster_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/src/libmuster.map
+EXTRA_libmuster_la_DEPENDENCIES = src/libmuster.map
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+EXTRA_DIST = bootstrap docs src/libmuster.map
+
+include src/base/module.am
+include src/http/module.am
+include src/layout/module.am
+include src/copy/module.am
+include src/etcd/module.am
+include src/link/module.am
+include src/peer/module.am
+include src/meet/module.am
+include src/group/module.am
+include src/worker/module.am
+include src/mpi/module.am
+include src/tools/module.am
+include src/tools/bench/module.am
+include mpi-examples/module.am
+include tests/module.am

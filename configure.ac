@@ -1,0 +1,42 @@
+AC_PREREQ([2.69])
+AC_INIT([muster], [0.1.0])
+AC_CONFIG_SRCDIR([include/muster.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_AWK
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+MUSTER_COMPILER
+MUSTER_MPI
+MUSTER_UCX
+MUSTER_CURL
+MUSTER_CJSON
+MUSTER_XXHASH
+MUSTER_CHECK
+
+AC_CONFIG_FILES([Makefile muster.pc])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+
+  muster $VERSION
+    prefix      $prefix
+    compiler    $CC $CFLAGS
+    MPI         $MPI_VERSION ($MPIRUN)
+    UCX         $UCX_VERSION
+    libcurl     $CURL_VERSION
+    cJSON       $CJSON_VERSION
+    xxHash      $XXHASH_VERSION
+    Check       $CHECK_VERSION
+    -Werror     $enable_werror
+    sanitizers  $enable_sanitizers
+])

@@ -1,0 +1,323 @@
+/* muster gets the ranks of a job together, and moves their blocks of memory as one.
+ *
+ * Conventions
+ *  - A params struct starts with `size` (its sizeof), so that fields can be appended. Zero means
+ *    "the default" in every field. The library copies what it needs before the call returns.
+ *  - Times are milliseconds. MUSTER_FOREVER is no limit.
+ *  - Every call is thread-safe. A "collective" call is made by all ranks of the group, in the same
+ *    order; the caller orders collective calls that it makes from several threads.
+ *  - A collective call that yields a request reports bad arguments through that request, on every
+ *    rank. It fails at once only where it could not take its turn (a NULL group, say).
+ *  - Ranks learn of a result at different moments. To run one operation behind another, use
+ *    `after`; never let a poll decide when to make a collective call.
+ *  - Names are UTF-8 of 1 to 255 bytes, without control characters.
+ */
+#ifndef MUSTER_H
+#define MUSTER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MUSTER_FOREVER (-1)
+
+typedef struct muster muster;                 /* a process's worker: settings, pools, progress */
+typedef struct muster_request muster_request; /* one operation in flight, then its result */
+typedef struct muster_group muster_group;     /* ranks that do each operation together */
+typedef struct muster_pool muster_pool;       /* this rank's blocks on one tier */
+
+typedef enum muster_status {
+    MUSTER_OK = 0,
+    MUSTER_PENDING,               /* not finished yet; not an error */
+    MUSTER_ERR_INVALID,           /* a bad argument or setting */
+    MUSTER_ERR_LIMIT,             /* past a documented limit */
+    MUSTER_ERR_RESOURCE,          /* out of memory, descriptors or space */
+    MUSTER_ERR_UNSUPPORTED,       /* not in this build, or not on this machine */
+    MUSTER_ERR_BUSY,              /* still in use */
+    MUSTER_ERR_NOT_FOUND,         /* no such pool or peer */
+    MUSTER_ERR_TIMEOUT,           /* the deadline passed */
+    MUSTER_ERR_CANCELED,          /* canceled here, or on another rank */
+    MUSTER_ERR_NO_ETCD,           /* needs etcd, and none is configured */
+    MUSTER_ERR_ETCD,              /* etcd failed, or could not be reached */
+    MUSTER_ERR_DENIED,            /* credentials refused */
+    MUSTER_ERR_ID_NOT_UNIQUE,     /* another holds that id, name or ticket */
+    MUSTER_ERR_PAYLOAD,           /* not JSON, or refused by `accept` */
+    MUSTER_ERR_ABORTED,           /* the barrier's leader gave up or died */
+    MUSTER_ERR_ALREADY_COMPLETED, /* the barrier closed without this worker */
+    MUSTER_ERR_MISMATCH,          /* ranks, shapes or models disagree */
+    MUSTER_ERR_IN_DOUBT,          /* this rank could not learn the group's verdict in time */
+    MUSTER_ERR_MEMBER_LOST,       /* a rank of this group is gone */
+    MUSTER_ERR_PEER_LOST,         /* the remote group is gone, or was restarted */
+    MUSTER_ERR_EXPIRED,           /* the owner took the blocks back, or a lease ran out */
+    MUSTER_ERR_CORRUPT,           /* a checksum failed */
+    MUSTER_ERR_IO,                /* a disk or store failed */
+    MUSTER_ERR_DEVICE,            /* a GPU failed */
+    MUSTER_ERR_TRANSPORT          /* UCX or MPI failed */
+} muster_status;
+
+const char *muster_status_name(muster_status status); /* "timeout", "id-not-unique", ... */
+const char *muster_error(void);                       /* why this thread's last call failed */
+const char *muster_version(void);
+void muster_free(void *memory); /* for strings that the library hands over */
+
+/* ---- Worker ---------------------------------------------------------------------------------- */
+
+/* `settings` is NULL or a NULL-ended list of "NAME=value"; it overrides MUSTER_NAME in the
+ * environment. UCX and etcd are each set up on first use. */
+muster_status muster_open(const char *const *settings, muster **worker);
+
+/* Cancels and frees all that is left: requests, groups and pools. Takes bounded time. No other
+ * call on the worker may be under way. */
+void muster_close(muster *worker);
+
+muster_status muster_stats(muster *worker, char **json); /* counters: bytes by path, errors, ... */
+
+/* ---- Requests -------------------------------------------------------------------------------- */
+
+enum {
+    MUSTER_PER_RANK = 1 << 0,  /* arguments may differ between ranks; otherwise that is MISMATCH */
+    MUSTER_PEER_RANK = 1 << 1, /* deal with `peer_rank`, whatever the places; implies PER_RANK */
+    MUSTER_VERIFY = 1 << 3,    /* checksum from end to end */
+    MUSTER_QUEUE = 1 << 4,     /* hand it out through muster_finished */
+    MUSTER_LAYERED = 1 << 5,   /* the source's layers become ready by muster_layers_ready */
+    MUSTER_WRITABLE = 1 << 6,  /* muster_offer: for a peer to offload into, not to onboard from */
+    MUSTER_MORE = 1 << 7       /* this transfer leaves the offer open for another */
+};
+
+/* NULL means all defaults. An option that makes no sense for a call is INVALID. */
+typedef struct muster_options {
+    size_t size;
+    uint32_t flags;
+    int64_t timeout_ms;           /* from the call; default: the TIMEOUT setting */
+    muster_request *after;        /* start once that one is OK; fail if it fails */
+    uint32_t first_layer, layers; /* model-wide where pools have a place; 0 layers: all the rest */
+    const char *ticket;           /* the peer's offer that this transfer takes up */
+    int peer_rank;
+    void *cuda_stream; /* for GPU pools, which this version lacks: leave it NULL */
+    void *user;
+} muster_options;
+
+/* Once a request has finished, in whatever way, its blocks on this rank are the caller's again.
+ * Waiting is local: ranks may wait in any order, or poll any number of times. A time of 0 polls.
+ * PENDING means that the time ran out first. */
+muster_status muster_wait(muster_request *request, int64_t timeout_ms);
+
+/* One rank's word cancels it on all, unless the verdict is on its way. Then wait as usual. */
+void muster_cancel(muster_request *request);
+
+/* Sets this rank's deadline, from now. ALREADY_COMPLETED if it is too late for that. */
+muster_status muster_extend(muster_request *request, int64_t timeout_ms);
+
+/* If it is unfinished: cancels it, and waits until this rank's blocks are the caller's again. */
+void muster_request_free(muster_request *request);
+
+const char *muster_request_error(const muster_request *request); /* "rank 2: ...; rank 5: ..." */
+
+/* How one rank's own part went: CANCELED if it only stopped because another had failed. Where no
+ * verdict was learned, the request's status. */
+muster_status muster_request_rank(const muster_request *request, int rank);
+
+/* `list` counts a call's moves, or its lists of blocks. Items are the destination blocks. An item
+ * is good only if it is good on every rank. */
+muster_status muster_request_item(const muster_request *request, size_t list, size_t index);
+size_t muster_request_prefix(const muster_request *request, size_t list); /* leading good items */
+void *muster_request_user(const muster_request *request);
+
+/* For event loops: the descriptor is readable while muster_finished has something to hand out.
+ * That is each finished request made with MUSTER_QUEUE, once. */
+int muster_fd(muster *worker);
+size_t muster_finished(muster *worker, muster_request **requests, size_t room);
+
+/* ---- Barrier --------------------------------------------------------------------------------- */
+
+typedef struct muster_member {
+    const char *id;
+    const char *data;  /* JSON text, byte for byte as the member gave it */
+    int rank;          /* -1 if it has none */
+    int previous_rank; /* -1 in a barrier */
+    uint64_t reserved[4];
+} muster_member;
+
+typedef struct muster_barrier_params {
+    size_t size;
+    const char *id;
+    const char *data;      /* this side's JSON text; NULL is "null" */
+    const char *worker_id; /* workers only */
+    uint32_t workers;      /* leader only: how many to wait for; 0 completes at once */
+    int64_t timeout_ms;    /* default: 10 minutes */
+    bool reuse;            /* UNSUPPORTED in this version */
+    /* Judges the other side's payload. It runs on any thread, and must not call the library. */
+    bool (*accept)(const char *data, void *user);
+    void *user;
+} muster_barrier_params;
+
+muster_status muster_barrier_lead(muster *worker, const muster_barrier_params *params,
+                                  muster_request **request);
+muster_status muster_barrier_join(muster *worker, const muster_barrier_params *params,
+                                  muster_request **request);
+
+/* What a finished barrier brought: to the leader its workers, by rank and then by id; to a
+ * worker, one entry, the leader. Valid until the request is freed. */
+size_t muster_request_members(const muster_request *request, const muster_member **members);
+
+/* ---- Pools ----------------------------------------------------------------------------------- */
+
+/* This version has host pools. The other tiers are UNSUPPORTED. */
+typedef enum muster_tier {
+    MUSTER_HOST = 0,
+    MUSTER_DEVICE,
+    MUSTER_DISK
+} muster_tier;
+
+/* A pool is an array over Block, Layer, K/V, Token and Head, of cells of `head_bytes` bytes.
+ * It is local to its rank; group operations name it, and each rank finds its own. Pools may lie
+ * over the same memory. */
+typedef struct muster_pool_params {
+    size_t size;
+    const char *name;
+    muster_tier tier;
+    /* What the bytes mean. Both ends of a transfer must agree. `part` tells one model's caches
+     * from each other ("window", "scales"). */
+    const char *model, *dtype, *part;
+
+    uint64_t blocks;                    /* 0: a shape alone */
+    uint32_t layers, kv, tokens, heads; /* what this rank holds of each block; default 1 */
+    uint64_t head_bytes;
+
+    /* Its place in the whole model; give both totals or neither. Ranks with the same place are
+     * replicas, and must hold the same bytes: so make one group for each data-parallel replica, and
+     * give no place under context parallelism. Without a place, a rank deals only with the peer's
+     * rank of the same number. */
+    uint32_t total_layers, first_layer, total_heads, first_head;
+
+    const char *order; /* the five axes, outermost first; default "BLKTH" */
+    uint64_t block_stride, layer_stride, kv_stride, token_stride, head_stride; /* bytes; override */
+
+    /* The caller's memory: one pointer, or one for each index of the leading axes of `order`, if
+     * those are L, K, LK or KL. NULL: the library allocates, which is fastest within a host. */
+    void *const *bases;
+    size_t base_count;
+    int device;       /* MUSTER_DEVICE: which GPU to allocate on */
+    const char *path; /* MUSTER_DISK: the file */
+    bool hidden;      /* peers can neither see nor reach it */
+} muster_pool_params;
+
+muster_status muster_pool_create(muster *worker, const muster_pool_params *params,
+                                 muster_pool **pool);
+
+/* BUSY while a request uses it or a peer has it pinned. After OK no peer touches the memory, and it
+ * may be freed. */
+muster_status muster_pool_destroy(muster_pool *pool);
+
+/* A cell's address, by this rank's own indices; NULL if out of range. */
+void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, uint32_t kv,
+                     uint32_t token, uint32_t head);
+
+/* ---- Groups ---------------------------------------------------------------------------------- */
+
+/* Gathers `bytes` from every rank into `all`, by rank. Returns 0 on success. */
+typedef int muster_allgather_fn(const void *mine, void *all, size_t bytes, void *user);
+
+/* Collective and blocking. The name is what peers know the group by. See also muster_mpi.h. */
+muster_status muster_group_self(muster *worker, const char *name, muster_group **group);
+
+/* For any other launcher. `gather` is called only during this call, on this thread; bounding its
+ * time is up to it. */
+muster_status muster_group_from_allgather(muster *worker, int rank, int size,
+                                          muster_allgather_fn *gather, void *user, const char *name,
+                                          const muster_options *options, muster_group **group);
+
+/* Ends in bounded time without the others. Their open and later operations get MEMBER_LOST. */
+void muster_group_destroy(muster_group *group);
+int muster_group_rank(const muster_group *group);
+int muster_group_size(const muster_group *group);
+
+/* For small things, such as an NCCL id or a loss. `all` must last until the request finishes. */
+muster_status muster_allgather(muster_group *group, const void *mine, void *all, size_t bytes,
+                               const muster_options *options, muster_request **request);
+
+/* Driven mode: rank 0 calls muster_drive, and from then on its collective calls run on every rank.
+ * The others call muster_serve: OK once rank 0 has destroyed the group, PENDING if the time ran
+ * out. A driver without pools of its own only directs: it is left out of cards and routes.
+ * What needs each rank's own say (MUSTER_LAYERED, PER_RANK, muster_allgather) is INVALID. */
+muster_status muster_drive(muster_group *group);
+muster_status muster_serve(muster_group *group, int64_t timeout_ms);
+
+/* ---- Peers ----------------------------------------------------------------------------------- */
+
+/* Collective and blocking. A card is a JSON array, one entry a rank: how to reach it, and the pools
+ * that it has now. Whoever holds it can reach those pools. The entries of one-rank groups may be
+ * joined into one card. */
+muster_status muster_group_card(muster_group *group, const muster_options *options, char **card);
+
+/* Collective and blocking. Keeps the card in etcd, under the group's name, while the group lives.
+ */
+muster_status muster_publish(muster_group *group, const muster_options *options);
+
+/* Collective. A NULL card waits for the one published as `peer`. The same card again costs next to
+ * nothing; a new one replaces the old. Transfers queue behind a connect that is under way.
+ * A group's own name needs no connecting. */
+muster_status muster_connect(muster_group *group, const char *peer, const char *card,
+                             const muster_options *options, muster_request **request);
+
+/* Collective and blocking. Transfers that were submitted before it run to their end. */
+muster_status muster_disconnect(muster_group *group, const char *peer);
+
+/* Local. The info is JSON: the peer's ranks, their pools' shapes, and the path to each. */
+bool muster_connected(const muster_group *group, const char *peer);
+muster_status muster_peer_info(const muster_group *group, const char *peer, char **json);
+
+/* ---- Transfers: all collective, with one verdict --------------------------------------------- */
+
+typedef struct muster_blocks {
+    const char *pool;
+    const uint64_t *ids;
+    size_t count;
+    uint64_t first_token; /* where the run starts, within the first block */
+    uint64_t reserved[2];
+} muster_blocks;
+
+/* Both sides hold the same run of tokens, in list order. It ends where the shorter side ends;
+ * a whole block left over on the other is INVALID. */
+typedef struct muster_move {
+    muster_blocks from, to;
+} muster_move;
+
+muster_status muster_copy(muster_group *group, const muster_move *moves, size_t count,
+                          const muster_options *options, muster_request **request);
+
+/* `from` is the peer's. */
+muster_status muster_onboard(muster_group *group, const char *peer, const muster_move *moves,
+                             size_t count, const muster_options *options, muster_request **request);
+
+/* `to` is the peer's. OK means that the bytes are in place there. */
+muster_status muster_offload(muster_group *group, const char *peer, const muster_move *moves,
+                             size_t count, const muster_options *options, muster_request **request);
+
+/* Lends blocks to the transfer that brings the ticket; either side may come first. There, NULL ids
+ * with a count, on the peer's side, stand for that many of the blocks offered, from the first.
+ * The offer finishes with the first such transfer that lacks MUSTER_MORE, with its status; at its
+ * deadline; or when canceled. A transfer with no moves just releases it. From then on nothing is
+ * written to the blocks, and a transfer under way or still to come fails with EXPIRED.
+ * A writable offer's items say which blocks were filled. */
+muster_status muster_offer(muster_group *group, const char *ticket, const muster_blocks *blocks,
+                           size_t count, const muster_options *options, muster_request **request);
+
+/* Local; `layers` counts from this rank's first layer, in each pool of the request.
+ * Ready: for a MUSTER_LAYERED offer, copy or offload.
+ * Wait: for a copy, an onboard or a writable offer, until they have landed. PENDING if the options'
+ * time ran out first. The verdict still decides whether the bytes are good. */
+muster_status muster_layers_ready(muster_request *request, uint32_t layers,
+                                  const muster_options *options);
+muster_status muster_layers_wait(muster_request *request, uint32_t layers,
+                                 const muster_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

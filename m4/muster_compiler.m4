@@ -1,0 +1,18 @@
+# The language, the warnings, --enable-werror and --enable-sanitizers.
+AC_DEFUN([MUSTER_COMPILER], [
+  MUSTER_CFLAGS="-std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes"
+  MUSTER_CFLAGS="$MUSTER_CFLAGS -Wmissing-prototypes -Wvla"
+
+  AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
+    [], [enable_werror=no])
+  AS_IF([test "$enable_werror" != no], [MUSTER_CFLAGS="$MUSTER_CFLAGS -Werror"])
+
+  AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@], [build with -fsanitize=LIST (address,undefined)])],
+    [], [enable_sanitizers=no])
+  AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+  AS_IF([test "$enable_sanitizers" != no], [
+    MUSTER_CFLAGS="$MUSTER_CFLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all"
+    MUSTER_CFLAGS="$MUSTER_CFLAGS -fno-omit-frame-pointer"])
+  AC_SUBST([MUSTER_CFLAGS])
+])

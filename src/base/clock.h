@@ -1,0 +1,42 @@
+/* Times within the library: nanoseconds on the monotonic clock. */
+#ifndef MST_CLOCK_H
+#define MST_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+typedef int64_t mst_time;
+
+#define MST_US INT64_C(1000)
+#define MST_MS INT64_C(1000000)
+#define MST_SECOND INT64_C(1000000000)
+#define MST_NEVER INT64_MAX
+
+static inline mst_time mst_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * MST_SECOND + now.tv_nsec;
+}
+
+/* The moment `ms` from now. A negative time, or one past a century, is never. */
+static inline mst_time mst_deadline(int64_t ms)
+{
+    return ms < 0 || ms > MST_NEVER / 2 / MST_MS ? MST_NEVER : mst_now() + ms * MST_MS;
+}
+
+/* The other way round: the milliseconds until a deadline, rounded up; -1 if it is never. */
+static inline int64_t mst_ms_until(mst_time deadline)
+{
+    if (deadline == MST_NEVER)
+        return -1;
+    mst_time left = deadline - mst_now();
+    return left > 0 ? (left + MST_MS - 1) / MST_MS : 0;
+}
+
+static inline struct timespec mst_timespec(mst_time time)
+{
+    return (struct timespec){.tv_sec = time / MST_SECOND, .tv_nsec = time % MST_SECOND};
+}
+
+#endif

@@ -1,0 +1,15 @@
+/* Checksums and random numbers. Any thread may call. */
+#ifndef MST_HASH_H
+#define MST_HASH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* XXH3, 64 bits: the same on every machine and in every version. */
+uint64_t mst_hash(const void *data, size_t size, uint64_t seed);
+uint64_t mst_hash_string(const char *string, uint64_t seed);
+
+/* From the kernel, so fit for a secret. Never 0. */
+uint64_t mst_random(void);
+
+#endif

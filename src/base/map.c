@@ -1,0 +1,75 @@
+#include "base/map.h"
+
+#include <stdlib.h>
+
+static mst_map_node **bucket_of(mst_map *map, uint64_t key)
+{
+    if (!map->buckets)
+        return &map->only;
+    return &map->buckets[(key * 0x9e3779b97f4a7c15U) >> (64 - map->bits)];
+}
+
+static void link_node(mst_map *map, mst_map_node *node)
+{
+    mst_map_node **bucket = bucket_of(map, node->key);
+    node->next = *bucket;
+    *bucket = node;
+}
+
+static void grow(mst_map *map)
+{
+    mst_map bigger = {.bits = map->bits + 2, .count = map->count};
+    bigger.buckets = calloc((size_t)1 << bigger.bits, sizeof *bigger.buckets);
+    if (!bigger.buckets)
+        return;
+    for (size_t i = 0; i < (size_t)1 << map->bits; i++) {
+        mst_map_node *node = map->buckets ? map->buckets[i] : map->only;
+        while (node) {
+            mst_map_node *next = node->next;
+            link_node(&bigger, node);
+            node = next;
+        }
+    }
+    free(map->buckets);
+    *map = bigger;
+}
+
+void mst_map_add(mst_map *map, mst_map_node *node, uint64_t key)
+{
+    if (++map->count > (size_t)1 << map->bits)
+        grow(map);
+    node->key = key;
+    link_node(map, node);
+}
+
+void mst_map_remove(mst_map *map, mst_map_node *node)
+{
+    mst_map_node **at = bucket_of(map, node->key);
+    while (*at != node)
+        at = &(*at)->next;
+    *at = node->next;
+    map->count--;
+}
+
+static mst_map_node *first_with(mst_map_node *node, uint64_t key)
+{
+    while (node && node->key != key)
+        node = node->next;
+    return node;
+}
+
+mst_map_node *mst_map_find(mst_map *map, uint64_t key)
+{
+    return first_with(*bucket_of(map, key), key);
+}
+
+mst_map_node *mst_map_find_next(const mst_map_node *node)
+{
+    return first_with(node->next, node->key);
+}
+
+void mst_map_free(mst_map *map)
+{
+    free(map->buckets);
+    *map = (mst_map){0};
+}

@@ -1,0 +1,271 @@
+#include "base/settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/duration.h"
+#include "base/list.h"
+
+#define PREFIX "MUSTER_"
+#define SEPARATORS ",; \t"
+
+enum {
+    NAME_ROOM = 64
+};
+
+const char *const mst_path_names[MST_PATHS] = {"mapped", "ring", "rdma", "packed"};
+
+/* ---- Values ---------------------------------------------------------------------------------- */
+
+static int find_word(const char *text, size_t length, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strlen(words[i]) == length && strncasecmp(text, words[i], length) == 0)
+            return (int)i;
+    return -1;
+}
+
+static bool parse_text(const char *text, void *field)
+{
+    *(char **)field = *text ? strdup(text) : NULL;
+    return !*text || *(char **)field;
+}
+
+static bool parse_timeout(const char *text, void *field)
+{
+    return mst_duration_parse(text, field) && *(int64_t *)field != 0;
+}
+
+static bool parse_lease(const char *text, void *field)
+{
+    return mst_duration_parse(text, field) && *(int64_t *)field > 0;
+}
+
+static bool parse_switch(const char *text, void *field)
+{
+    static const char *const words[] = {"no", "yes",   "n",    "y", "off",
+                                        "on", "false", "true", "0", "1"};
+    int found = find_word(text, strlen(text), words, MST_COUNT(words));
+    *(bool *)field = found % 2 == 1;
+    return found >= 0;
+}
+
+static bool parse_verdicts(const char *text, void *field)
+{
+    *(bool *)field = strcasecmp(text, "ucx") == 0;
+    return *(bool *)field || strcasecmp(text, "auto") == 0;
+}
+
+static bool parse_level(const char *text, void *field)
+{
+    static const char *const others[MST_LEVELS] = {"none", "errors", "warning", "verbose", "trace"};
+    int found = find_word(text, strlen(text), mst_level_names, MST_LEVELS);
+    if (found < 0)
+        found = find_word(text, strlen(text), others, MST_LEVELS);
+    if (found >= 0)
+        *(mst_level *)field = (mst_level)found;
+    return found >= 0;
+}
+
+static bool parse_paths(const char *text, void *field)
+{
+    static const char *const every[] = {"all", "auto"};
+    unsigned *paths = field;
+    for (size_t length; *(text += strspn(text, SEPARATORS)); text += length) {
+        length = strcspn(text, SEPARATORS);
+        int path = find_word(text, length, mst_path_names, MST_PATHS);
+        if (path < 0 && find_word(text, length, every, MST_COUNT(every)) < 0)
+            return false;
+        *paths |= path < 0 ? MST_PATH_BIT(MST_PATHS) - 1 : MST_PATH_BIT(path);
+    }
+    return *paths != 0;
+}
+
+static bool take_cpu(const char **text, unsigned long *cpu)
+{
+    char *end;
+    *text += strspn(*text, " ");
+    if (!isdigit((unsigned char)**text))
+        return false;
+    *cpu = strtoul(*text, &end, 10);
+    *text = end + strspn(end, " ");
+    return *cpu < CPU_SETSIZE;
+}
+
+static bool parse_cpus(const char *text, void *field)
+{
+    bool all = strcasecmp(text, "all") == 0;
+    if (all)
+        memset(field, 0xff, sizeof(cpu_set_t));
+    while (!all && *(text += strspn(text, SEPARATORS))) {
+        unsigned long first, last;
+        if (!take_cpu(&text, &first))
+            return false;
+        last = first;
+        if (*text == '-' && (text++, !take_cpu(&text, &last) || last < first))
+            return false;
+        for (unsigned long cpu = first; cpu <= last; cpu++)
+            CPU_SET(cpu, (cpu_set_t *)field);
+    }
+    return true;
+}
+
+/* ---- The table ------------------------------------------------------------------------------- */
+
+#define FIELD(name) offsetof(mst_settings, name)
+
+const mst_setting mst_setting_table[] = {
+    {"LOG", NULL, "warn", "How much goes to stderr.", parse_level,
+     "off, error, warn, info or debug", FIELD(log)},
+    {"TIMEOUT", NULL, "60s", "The deadline of a group's operations, where a call gives none.",
+     parse_timeout, MST_DURATION_EXAMPLES ", or forever", FIELD(timeout_ms)},
+    {"PATHS", NULL, "all", "The paths that transfers between processes may take.", parse_paths,
+     "all, or a list of mapped, ring, rdma and packed", FIELD(paths)},
+    {"VERDICTS", NULL, "auto",
+     "What carries verdicts: MPI where a group can use it, or always UCX.", parse_verdicts,
+     "auto or ucx", FIELD(verdicts_over_ucx)},
+    {"HUGE_PAGES", NULL, "yes", "Whether pools that the library allocates ask for huge pages.",
+     parse_switch, "yes or no", FIELD(huge_pages)},
+    {"PROGRESS_CPUS", NULL, "", "Where the progress thread runs, if not where muster_open did.",
+     parse_cpus, "all, or a list of CPUs such as 3 or 0-3,8", FIELD(progress_cpus)},
+    {"ETCD_ENDPOINTS", "ETCD_ENDPOINTS", "", "Where etcd is.", parse_text,
+     "a list of addresses such as http://host:2379", FIELD(etcd_endpoints)},
+    {"LEASE", NULL, "10s", "How long a dead process's keys stay in etcd.", parse_lease,
+     MST_DURATION_EXAMPLES, FIELD(lease_ms)},
+};
+
+const size_t mst_setting_count = MST_COUNT(mst_setting_table);
+
+/* ---- Names ----------------------------------------------------------------------------------- */
+
+/* The name in "NAME=value", as the table spells names: "muster_log" and "LOG" are the same. */
+static void name_of(const char *assignment, char name[NAME_ROOM])
+{
+    assignment += strspn(assignment, " \t");
+    if (strncasecmp(assignment, PREFIX, strlen(PREFIX)) == 0)
+        assignment += strlen(PREFIX);
+    size_t length = strcspn(assignment, "= \t");
+    length = MST_MIN(length, NAME_ROOM - 1);
+    for (size_t i = 0; i < length; i++)
+        name[i] = (char)(assignment[i] == '-' ? '_' : toupper((unsigned char)assignment[i]));
+    name[length] = '\0';
+}
+
+static size_t edit_distance(const char *one, const char *other)
+{
+    size_t row[NAME_ROOM], length = strlen(other);
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *one; one++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (*one != other[j - 1]);
+            diagonal = row[j];
+            row[j] = MST_MIN(replaced, MST_MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+static void warn_if_unknown(const char *assignment)
+{
+    char name[NAME_ROOM];
+    name_of(assignment, name);
+    const char *nearest = "";
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < mst_setting_count; i++) {
+        const char *known = mst_setting_table[i].name;
+        size_t distance = edit_distance(name, known);
+        if (distance > 1 && strstr(known, name))
+            distance = 1;
+        if (distance < least) {
+            least = distance;
+            nearest = known;
+        }
+    }
+    if (least > 0)
+        mst_log(MST_WARN, PREFIX "%s is not a setting: did you mean " PREFIX "%s?", name, nearest);
+}
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static bool is_ours(const char *variable)
+{
+    return strncmp(variable, PREFIX, strlen(PREFIX)) == 0;
+}
+
+/* Without the spaces, line ends and quotes that files of variables leave around a value. */
+static char *trimmed(const char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    bool quoted = length >= 2 && (*text == '"' || *text == '\'') && text[length - 1] == *text;
+    return quoted ? strndup(text + 1, length - 2) : strndup(text, length);
+}
+
+/* The value of the last assignment to `setting`, or NULL. */
+static const char *find_value(const mst_setting *setting, const char *const *list, bool only_ours)
+{
+    const char *value = NULL;
+    for (; list && *list; list++) {
+        char name[NAME_ROOM];
+        name_of(*list, name);
+        if (strcmp(name, setting->name) == 0 && strchr(*list, '=') &&
+            (!only_ours || is_ours(*list)))
+            value = strchr(*list, '=') + 1;
+    }
+    return value;
+}
+
+static muster_status read_one(mst_settings *settings, const mst_setting *setting,
+                              const char *const *overrides, mst_error *error)
+{
+    const char *given = find_value(setting, overrides, false);
+    if (!given) {
+        given = find_value(setting, (const char *const *)environ, true);
+        if ((!given || !*given) && setting->alias)
+            given = getenv(setting->alias);
+    }
+    char *text = trimmed(given ? given : "");
+    if (!text)
+        return mst_no_memory(error);
+    muster_status status = MUSTER_OK;
+    if (!setting->parse(*text ? text : setting->fallback, (char *)settings + setting->offset))
+        status = mst_fail(error, MUSTER_ERR_INVALID, PREFIX "%s is \"%s\": expected %s",
+                          setting->name, text, setting->expected);
+    free(text);
+    return status;
+}
+
+muster_status mst_settings_read(mst_settings *settings, const char *const *overrides,
+                                mst_error *error)
+{
+    *settings = (mst_settings){0};
+    for (size_t i = 0; overrides && overrides[i]; i++)
+        if (!strchr(overrides[i], '='))
+            return mst_fail(error, MUSTER_ERR_INVALID, "the setting \"%s\" is not NAME=value",
+                            overrides[i]);
+    for (size_t i = 0; i < mst_setting_count; i++)
+        MST_TRY(read_one(settings, &mst_setting_table[i], overrides, error));
+
+    mst_log_set_level(settings->log);
+    for (size_t i = 0; overrides && overrides[i]; i++)
+        warn_if_unknown(overrides[i]);
+    for (char **variable = environ; variable && *variable; variable++)
+        if (is_ours(*variable))
+            warn_if_unknown(*variable);
+    return MUSTER_OK;
+}
+
+void mst_settings_free(mst_settings *settings)
+{
+    free(settings->etcd_endpoints);
+    settings->etcd_endpoints = NULL;
+}

@@ -1,0 +1,51 @@
+/* A worker's settings. One table in settings.c defines them all. */
+#ifndef MST_SETTINGS_H
+#define MST_SETTINGS_H
+
+#include <sched.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+/* The ways in which bytes travel between two processes. */
+typedef enum mst_path {
+    MST_MAPPED,
+    MST_RING,
+    MST_RDMA,
+    MST_PACKED,
+    MST_PATHS
+} mst_path;
+
+#define MST_PATH_BIT(path) (1U << (path))
+
+extern const char *const mst_path_names[MST_PATHS];
+
+typedef struct mst_settings {
+    char *etcd_endpoints; /* as it was written; NULL if there is none */
+    int64_t lease_ms, timeout_ms;
+    unsigned paths; /* MST_PATH_BITs */
+    bool verdicts_over_ucx;
+    bool huge_pages;
+    cpu_set_t progress_cpus;
+    mst_level log;
+} mst_settings;
+
+/* Each setting comes from `overrides` (as for muster_open), else from the environment, else from
+ * its default. Sets the log level. Free the settings whatever the result. */
+muster_status mst_settings_read(mst_settings *settings, const char *const *overrides,
+                                mst_error *error);
+void mst_settings_free(mst_settings *settings);
+
+typedef struct mst_setting {
+    const char *name;  /* without MUSTER_ */
+    const char *alias; /* another variable that is read if ours is not set; or NULL */
+    const char *fallback, *meaning;
+    bool (*parse)(const char *text, void *field);
+    const char *expected; /* what `parse` takes, for the error */
+    size_t offset;
+} mst_setting;
+
+extern const mst_setting mst_setting_table[];
+extern const size_t mst_setting_count;
+
+#endif

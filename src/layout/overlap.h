@@ -1,0 +1,20 @@
+/* Finds moves of one call that would write what another reads or writes. Pools may lie over the
+ * same memory, so this goes by addresses. */
+#ifndef MST_OVERLAP_H
+#define MST_OVERLAP_H
+
+#include "layout/plan.h"
+
+/* One plan of a call. The arrays go by mst_end; an end in another process has no bases. */
+typedef struct mst_footprint {
+    const mst_plan *plan;
+    const mst_run *run[2];
+    char *const *bases[2];
+} mst_footprint;
+
+/* INVALID, naming the pools and blocks, if a byte would be both read and written, or written
+ * through two pools. Within one pool, writing twice is for mst_runs_distinct to find. It costs
+ * next to nothing where the pools lie apart. */
+muster_status mst_overlap_check(const mst_footprint *footprints, size_t count, mst_error *error);
+
+#endif

@@ -1,0 +1,54 @@
+/* A plan: the bytes of one slice of one move, as a few strided loops.
+ *
+ * It puts those bytes in an order, its stream. Two processes that build a plan from the same
+ * arguments get the same stream, so one can gather what the other scatters. */
+#ifndef MST_PLAN_H
+#define MST_PLAN_H
+
+#include "layout/route.h"
+#include "layout/run.h"
+
+enum {
+    MST_PLAN_BY_LAYER = 1 << 0, /* the stream goes layer by layer */
+    MST_PLAN_BY_BLOCK = 1 << 1  /* no piece reaches into two destination blocks */
+};
+
+typedef enum mst_end {
+    MST_FROM,
+    MST_TO
+} mst_end;
+
+/* A zeroed plan is empty. It keeps no pointer to its arguments, and may be moved until a cursor
+ * points at it. */
+typedef struct mst_plan {
+    uint64_t bytes;
+    uint64_t layer_bytes; /* not 0 if the stream goes layer by layer, asked for or not */
+    uint64_t run_bytes;   /* the mean length of what is contiguous at both ends */
+} mst_plan;
+
+/* Checks everything, since the arguments may come from a peer: whatever they are, a plan touches
+ * only cells of the two shapes. Its memory grows with the blocks alone. */
+muster_status mst_plan_build(mst_plan *plan, const mst_run *from, const mst_run *to,
+                             const mst_slice *slice, unsigned flags, mst_error *error);
+void mst_plan_free(mst_plan *plan);
+
+/* `count` runs of `bytes`, each contiguous at both ends. The arrays go by mst_end. */
+typedef struct mst_piece {
+    uint64_t base[2], offset[2], stride[2];
+    uint64_t bytes, count;
+    size_t item; /* with MST_PLAN_BY_BLOCK, the destination block's index in its list */
+} mst_piece;
+
+/* A position in a plan's stream. It may be copied. */
+typedef struct mst_cursor {
+    const mst_plan *plan;
+    uint64_t offset;
+} mst_cursor;
+
+void mst_cursor_start(mst_cursor *cursor, const mst_plan *plan);
+
+/* Steps over the next piece, of `most` bytes at most in all; it cuts a run if it must. False at
+ * the end, or if `most` is 0. */
+bool mst_cursor_next(mst_cursor *cursor, uint64_t most, mst_piece *piece);
+
+#endif
