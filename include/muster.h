@@ -164,6 +164,16 @@ muster_status muster_barrier_join(muster *worker, const muster_barrier_params *p
  * worker, one entry, the leader. Valid until the request is freed. */
 size_t muster_request_members(const muster_request *request, const muster_member **members);
 
+/* ---- Elastic membership ---------------------------------------------------------------------- */
+
+typedef struct muster_view {
+    uint64_t generation;
+    int rank, count;
+    const muster_member *members; /* by rank */
+    const char *const *joined;    /* ids, against the generation before; NULL-ended */
+    const char *const *left;
+} muster_view;
+
 /* ---- Pools ----------------------------------------------------------------------------------- */
 
 /* This version has host pools. The other tiers are UNSUPPORTED. */

@@ -1,0 +1,61 @@
+/* Blocking collectives with a deadline, for setting things up. They run on the caller's thread,
+ * outside the loop, at any MPI thread level, and nap between polls. MPI only ever sees buffers of
+ * their own, so after a failure the caller's memory is the caller's. */
+#ifndef MST_COLLECTIVE_H
+#define MST_COLLECTIVE_H
+
+#include <mpi.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+
+typedef struct mst_comm {
+    MPI_Comm comm; /* the duplicate, with MPI_ERRORS_RETURN; or MPI_COMM_NULL */
+    int rank, size;
+    mst_time deadline; /* of each call; the caller may move it */
+    bool called_off;   /* opening failed because rank 0 gave up, not by this rank's own deadline */
+    bool stuck;        /* a collective is pending on the duplicate for ever */
+} mst_comm;
+
+/* Duplicates `parent`, once all its ranks have come. TIMEOUT names those that have not, and leaves
+ * `parent` fit for use: a rank that comes late is told so at once. INVALID if MPI is not running,
+ * or `parent` is MPI_COMM_NULL or an intercommunicator. Close it whatever the result. */
+muster_status mst_comm_open(mst_comm *comm, MPI_Comm parent, mst_time deadline, mst_error *error);
+
+/* Frees the duplicate, unless it is stuck or was taken. */
+void mst_comm_close(mst_comm *comm);
+
+/* Hands the duplicate over, for the caller to free. MPI_COMM_NULL if it is stuck. */
+MPI_Comm mst_comm_take(mst_comm *comm);
+
+/* `bytes` is the same on every rank. */
+muster_status mst_comm_allgather(mst_comm *comm, const void *mine, void *all, size_t bytes,
+                                 mst_error *error);
+
+/* What each rank gave to a gather of any sizes. A zeroed one is empty. */
+typedef struct mst_parts {
+    mst_reader *of; /* by rank; a NUL follows each */
+    char *memory;
+} mst_parts;
+
+void mst_parts_free(mst_parts *parts);
+
+/* LIMIT, on all ranks, past 2 GiB in all. Free `parts` whatever the result. */
+muster_status mst_comm_allgatherv(mst_comm *comm, const void *mine, size_t size, mst_parts *parts,
+                                  mst_error *error);
+
+/* The same, but only rank 0 gets the parts. */
+muster_status mst_comm_gatherv(mst_comm *comm, const void *mine, size_t size, mst_parts *parts,
+                               mst_error *error);
+
+/* Replaces every other rank's `buffer` with that of `root`. */
+muster_status mst_comm_broadcast(mst_comm *comm, int root, mst_buffer *buffer, mst_error *error);
+
+/* `mine` is how this rank's own step went, and `error` holds it if it failed. If any rank's did,
+ * all get the failure of the lowest such rank, as "rank 2: ...". */
+muster_status mst_comm_agree(mst_comm *comm, muster_status mine, mst_error *error);
+
+/* OK for MPI_SUCCESS; else TRANSPORT, with MPI's own words. `call` is "MPI_Iallreduce", say. */
+muster_status mst_mpi_check(int code, const char *call, mst_error *error);
+
+#endif
