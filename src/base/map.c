@@ -16,9 +16,9 @@ static void link_node(mst_map *map, mst_map_node *node)
     *bucket = node;
 }
 
-static void grow(mst_map *map)
+static void grow(mst_map *map, unsigned bits)
 {
-    mst_map bigger = {.bits = map->bits + 2, .count = map->count};
+    mst_map bigger = {.bits = bits, .count = map->count};
     bigger.buckets = calloc((size_t)1 << bigger.bits, sizeof *bigger.buckets);
     if (!bigger.buckets)
         return;
@@ -34,10 +34,19 @@ static void grow(mst_map *map)
     *map = bigger;
 }
 
+void mst_map_reserve(mst_map *map, size_t count)
+{
+    unsigned bits = map->bits;
+    while (count >> bits)
+        bits++;
+    if (bits > map->bits)
+        grow(map, bits);
+}
+
 void mst_map_add(mst_map *map, mst_map_node *node, uint64_t key)
 {
     if (++map->count > (size_t)1 << map->bits)
-        grow(map);
+        grow(map, map->bits + 2);
     node->key = key;
     link_node(map, node);
 }

@@ -18,12 +18,39 @@ typedef enum mst_end {
     MST_TO
 } mst_end;
 
+enum {
+    MST_PLAN_LOOPS = 6 /* layers, K/V, tokens, heads, the stretches, and the steps of one */
+};
+
+/* A part of the move's tokens that is evenly spaced in both pools. */
+typedef struct mst_stretch {
+    uint64_t offset[2];
+    uint64_t steps;
+    size_t item;
+} mst_stretch;
+
+typedef struct mst_plan_loop {
+    uint64_t extent; /* 0: the steps of the current stretch */
+    uint64_t stride[2], base_step[2];
+} mst_plan_loop;
+
 /* A zeroed plan is empty. It keeps no pointer to its arguments, and may be moved until a cursor
  * points at it. */
 typedef struct mst_plan {
     uint64_t bytes;
     uint64_t layer_bytes; /* not 0 if the stream goes layer by layer, asked for or not */
     uint64_t run_bytes;   /* the mean length of what is contiguous at both ends */
+
+    /* The rest is private. */
+    mst_stretch *stretches;
+    size_t stretch_count;
+    mst_plan_loop loops[MST_PLAN_LOOPS]; /* innermost first; at least one */
+    unsigned loop_count;
+    unsigned list_loop;     /* the one that goes over the stretches; or an unused one */
+    bool strided;           /* a piece may take several turns of the innermost loop */
+    bool ragged;            /* a run is `unit` bytes for each step of its stretch */
+    uint64_t unit;          /* otherwise, just `unit` bytes */
+    uint64_t first_base[2]; /* of the slice's first layer */
 } mst_plan;
 
 /* Checks everything, since the arguments may come from a peer: whatever they are, a plan touches
@@ -43,6 +70,11 @@ typedef struct mst_piece {
 typedef struct mst_cursor {
     const mst_plan *plan;
     uint64_t offset;
+
+    /* The rest is private. */
+    uint64_t turn[MST_PLAN_LOOPS];
+    uint64_t base[2], shift[2]; /* where those turns lead, from the start of a stretch */
+    uint64_t cut;               /* bytes of the current run that are behind it */
 } mst_cursor;
 
 void mst_cursor_start(mst_cursor *cursor, const mst_plan *plan);

@@ -44,6 +44,10 @@ muster_status mst_shape_init(mst_shape *shape, const muster_pool_params *params,
 bool mst_shape_locate(const mst_shape *shape, const uint64_t index[MST_AXES], uint64_t *base,
                       uint64_t *offset);
 
+/* The other way round: which cell a byte is in. It must be in one. */
+void mst_shape_cell_at(const mst_shape *shape, uint64_t base, uint64_t offset,
+                       uint64_t index[MST_AXES]);
+
 /* On the wire. Reading checks all that mst_shape_init does. */
 void mst_put_shape(mst_buffer *buffer, const mst_shape *shape);
 muster_status mst_get_shape(mst_reader *reader, mst_shape *shape, mst_error *error);
@@ -54,5 +58,8 @@ void mst_put_shape_json(mst_buffer *buffer, const mst_shape *shape);
 /* MISMATCH, with both values, unless the cells of the two mean the same: model, dtype, part, kv
  * and head_bytes. */
 muster_status mst_shapes_agree(const mst_shape *from, const mst_shape *to, mst_error *error);
+
+/* MISMATCH, with both values, unless they are equal. `what` names a field of muster_pool_params. */
+muster_status mst_sizes_agree(const char *what, uint64_t from, uint64_t to, mst_error *error);
 
 #endif

@@ -1,0 +1,73 @@
+/* Walks a plan's loops, like an odometer. */
+#include "layout/plan.h"
+
+void mst_cursor_start(mst_cursor *cursor, const mst_plan *plan)
+{
+    *cursor =
+        (mst_cursor){.plan = plan, .base = {plan->first_base[MST_FROM], plan->first_base[MST_TO]}};
+}
+
+/* Going back is going on by a number that wraps round. */
+static inline void turn(mst_cursor *cursor, unsigned level, uint64_t turns)
+{
+    const mst_plan_loop *loop = &cursor->plan->loops[level];
+    cursor->turn[level] += turns;
+    for (int end = 0; end < 2; end++) {
+        cursor->shift[end] += turns * loop->stride[end];
+        cursor->base[end] += turns * loop->base_step[end];
+    }
+}
+
+static inline uint64_t extent_of(const mst_plan_loop *loop, const mst_stretch *stretch)
+{
+    return loop->extent ? loop->extent : stretch->steps;
+}
+
+static inline void pass_runs(mst_cursor *cursor, const mst_stretch *stretch, uint64_t runs)
+{
+    const mst_plan *plan = cursor->plan;
+    for (unsigned level = 0; level < plan->loop_count; level++, runs = 1) {
+        if (cursor->turn[level] + runs < extent_of(&plan->loops[level], stretch)) {
+            turn(cursor, level, runs);
+            return;
+        }
+        turn(cursor, level, -cursor->turn[level]);
+    }
+}
+
+bool mst_cursor_next(mst_cursor *cursor, uint64_t most, mst_piece *piece)
+{
+    const mst_plan *plan = cursor->plan;
+    if (!most || cursor->offset == plan->bytes)
+        return false;
+    const mst_plan_loop *inner = &plan->loops[0];
+    const mst_stretch *stretch = &plan->stretches[cursor->turn[plan->list_loop]];
+    uint64_t run = plan->ragged ? plan->unit * stretch->steps : plan->unit;
+    uint64_t cut = cursor->cut, runs = 1;
+    for (int end = 0; end < 2; end++) {
+        piece->base[end] = cursor->base[end];
+        piece->offset[end] = stretch->offset[end] + cursor->shift[end] + cut;
+        piece->stride[end] = inner->stride[end];
+    }
+    piece->item = stretch->item;
+
+    if (cut || run > most) {
+        piece->bytes = run - cut < most ? run - cut : most;
+        piece->count = 1;
+        cursor->offset += piece->bytes;
+        cursor->cut = (cut + piece->bytes) % run;
+        if (cursor->cut)
+            return true;
+    } else {
+        if (plan->strided)
+            runs = extent_of(inner, stretch) - cursor->turn[0];
+        if (runs * run > most)
+            runs = most / run;
+        bool joined = inner->stride[MST_FROM] == run && inner->stride[MST_TO] == run;
+        piece->bytes = joined ? runs * run : run;
+        piece->count = joined ? 1 : runs;
+        cursor->offset += runs * run;
+    }
+    pass_runs(cursor, stretch, runs);
+    return true;
+}

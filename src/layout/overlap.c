@@ -1,0 +1,352 @@
+/* Two tests, the cheap one first. Where pools lie apart, or lie over each other block for block,
+ * different block ids mean different bytes. Only what that leaves in doubt is settled run by run.
+ */
+#include "layout/overlap.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "base/map.h"
+
+/* Addresses, and whose they are: an index of a frame, or of a footprint. */
+typedef struct range {
+    uintptr_t start, end;
+    size_t owner;
+} range;
+
+static int compare_ranges(const void *left, const void *right)
+{
+    const range *one = left, *other = right;
+    return (one->start > other->start) - (one->start < other->start);
+}
+
+static void sort_ranges(range *ranges, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (ranges[i].start < ranges[i - 1].start) {
+            qsort(ranges, count, sizeof *ranges, compare_ranges);
+            return;
+        }
+}
+
+static bool touches(const mst_footprint *footprint, mst_end end)
+{
+    return footprint->bases[end] && footprint->plan->bytes;
+}
+
+static bool same_pool(const mst_run *one, const mst_run *other)
+{
+    return one->pool == other->pool || strcmp(one->pool, other->pool) == 0;
+}
+
+/* ---- By pools and block ids ---- */
+
+/* Memory in which a block id means the same bytes, or at least none of another id's. */
+typedef struct frame {
+    const mst_run *run; /* the first one found in it */
+    char *const *bases;
+    uint64_t base_bytes;
+    bool used[2]; /* by mst_end */
+    bool shared;  /* by several pools */
+} frame;
+
+typedef struct frames {
+    frame *all; /* with room for every end of every footprint */
+    size_t count;
+} frames;
+
+static bool blocks_outermost(const mst_shape *shape)
+{
+    for (int axis = MST_LAYER; axis < MST_AXES; axis++)
+        if (shape->extent[axis] > 1 && shape->stride[axis] > shape->stride[MST_BLOCK])
+            return false;
+    return shape->extent[MST_BLOCK] > 1;
+}
+
+static bool in_frame(const frame *known, const mst_run *run, char *const *bases)
+{
+    const mst_shape *one = known->run->shape, *other = run->shape;
+    if (known->bases == bases && one == other)
+        return true;
+    return one->base_count == other->base_count && blocks_outermost(one) &&
+           blocks_outermost(other) && one->stride[MST_BLOCK] == other->stride[MST_BLOCK] &&
+           memcmp(known->bases, bases, one->base_count * sizeof *bases) == 0;
+}
+
+static frame *frame_of(frames *known, const mst_footprint *footprint, mst_end end)
+{
+    for (size_t i = 0; i < known->count; i++)
+        if (in_frame(&known->all[i], footprint->run[end], footprint->bases[end]))
+            return &known->all[i];
+    known->all[known->count] = (frame){.run = footprint->run[end], .bases = footprint->bases[end]};
+    return &known->all[known->count++];
+}
+
+static void find_frames(frames *known, const mst_footprint *footprints, size_t count)
+{
+    for (const mst_footprint *footprint = footprints; footprint < footprints + count; footprint++)
+        for (mst_end end = MST_FROM; end <= MST_TO; end++) {
+            if (!touches(footprint, end))
+                continue;
+            const mst_run *run = footprint->run[end];
+            frame *found = frame_of(known, footprint, end);
+            found->base_bytes = MST_MAX(found->base_bytes, run->shape->base_bytes);
+            found->used[end] = true;
+            found->shared |= !same_pool(found->run, run);
+        }
+}
+
+/* Whether it can be in conflict with itself. */
+static bool is_contested(const frame *known)
+{
+    return known->used[MST_TO] && (known->used[MST_FROM] || known->shared);
+}
+
+/* A range for each base of each frame; or one for a whole frame, where `roughly` is enough. */
+static size_t list_memory(const frames *known, bool roughly, range *ranges)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < known->count; i++) {
+        const frame *next = &known->all[i];
+        for (size_t base = 0; base < next->run->shape->base_count; base++) {
+            uintptr_t start = (uintptr_t)next->bases[base], end = start + next->base_bytes;
+            if (base && roughly && !is_contested(next))
+                ranges[count - 1] = (range){MST_MIN(start, ranges[count - 1].start),
+                                            MST_MAX(end, ranges[count - 1].end), i};
+            else
+                ranges[count++] = (range){start, end, i};
+        }
+    }
+    return count;
+}
+
+static bool ranges_apart(range *ranges, size_t count)
+{
+    sort_ranges(ranges, count);
+    for (size_t i = 1; i < count; i++)
+        if (ranges[i].start < ranges[i - 1].end)
+            return false;
+    return true;
+}
+
+/* This and the next say no if memory runs out, which the exact test then reports. */
+static bool frames_apart(const frames *known)
+{
+    size_t bases = 0;
+    for (size_t i = 0; i < known->count; i++)
+        bases += known->all[i].run->shape->base_count;
+    if (bases < 2 || (known->count == 1 && !is_contested(known->all)))
+        return true;
+    range *ranges = reallocarray(NULL, bases, sizeof *ranges);
+    bool apart = ranges && (ranges_apart(ranges, list_memory(known, true, ranges)) ||
+                            ranges_apart(ranges, list_memory(known, false, ranges)));
+    free(ranges);
+    return apart;
+}
+
+typedef struct written_block {
+    mst_map_node node;
+    const mst_run *run;
+} written_block;
+
+typedef struct written_blocks {
+    mst_map by_id;
+    written_block *all;
+} written_blocks;
+
+/* Notes the blocks of a run that is written. False if it meets one that it must not. */
+static bool visit_blocks(written_blocks *written, const mst_run *run, mst_end end)
+{
+    for (size_t i = 0; i < run->count; i++) {
+        mst_map_node *node = mst_map_find(&written->by_id, run->ids[i]);
+        if (node && (end == MST_FROM || !same_pool(MST_OWNER(node, written_block, node)->run, run)))
+            return false;
+        if (!node && end == MST_TO) {
+            written_block *block = &written->all[written->by_id.count];
+            block->run = run;
+            mst_map_add(&written->by_id, &block->node, run->ids[i]);
+        }
+    }
+    return true;
+}
+
+static bool blocks_apart(frames *known, const frame *contested, const mst_footprint *footprints,
+                         size_t count)
+{
+    size_t blocks = 1;
+    for (size_t i = 0; i < count; i++)
+        blocks += touches(&footprints[i], MST_TO) ? footprints[i].run[MST_TO]->count : 0;
+    written_blocks written = {.all = reallocarray(NULL, blocks, sizeof *written.all)};
+    mst_map_reserve(&written.by_id, blocks);
+    bool apart = written.all != NULL;
+    for (int end = MST_TO; end >= MST_FROM; end--)
+        for (const mst_footprint *next = footprints; apart && next < footprints + count; next++)
+            if (touches(next, end) && frame_of(known, next, end) == contested)
+                apart = visit_blocks(&written, next->run[end], end);
+    mst_map_free(&written.by_id);
+    free(written.all);
+    return apart;
+}
+
+static bool plainly_apart(const mst_footprint *footprints, size_t count)
+{
+    frames known = {.all = reallocarray(NULL, 2 * count, sizeof *known.all)};
+    if (!known.all)
+        return false;
+    find_frames(&known, footprints, count);
+    bool apart = frames_apart(&known);
+    for (size_t i = 0; apart && i < known.count; i++)
+        apart =
+            !is_contested(&known.all[i]) || blocks_apart(&known, &known.all[i], footprints, count);
+    free(known.all);
+    return apart;
+}
+
+/* ---- Run by run ---- */
+
+/* Goes over the runs at one end of a plan. */
+typedef struct walk {
+    char *const *bases;
+    mst_end end;
+    mst_cursor cursor;
+    mst_piece piece; /* what is left of it */
+    range run;
+} walk;
+
+static void walk_start(walk *runs, const mst_footprint *footprint, mst_end end)
+{
+    *runs = (walk){.bases = footprint->bases[end], .end = end};
+    mst_cursor_start(&runs->cursor, footprint->plan);
+}
+
+static bool walk_next(walk *runs)
+{
+    mst_piece *piece = &runs->piece;
+    if (piece->count > 1) {
+        piece->count--;
+        piece->offset[runs->end] += piece->stride[runs->end];
+    } else if (!runs->bases || !mst_cursor_next(&runs->cursor, UINT64_MAX, piece)) {
+        return false;
+    }
+    runs->run.start = (uintptr_t)runs->bases[piece->base[runs->end]] + piece->offset[runs->end];
+    runs->run.end = runs->run.start + piece->bytes;
+    return true;
+}
+
+static uint64_t block_at(const mst_footprint *footprint, mst_end end, uintptr_t address)
+{
+    walk runs;
+    walk_start(&runs, footprint, end);
+    while (walk_next(&runs) && (address < runs.run.start || address >= runs.run.end))
+        continue;
+    uint64_t offset = runs.piece.offset[end] + (address - runs.run.start);
+    uint64_t cell[MST_AXES];
+    mst_shape_cell_at(footprint->run[end]->shape, runs.piece.base[end], offset, cell);
+    return cell[MST_BLOCK];
+}
+
+/* `writer` writes the byte at `address`, which `other` touches at its `end`. */
+static muster_status conflict(const mst_footprint *writer, const mst_footprint *other, mst_end end,
+                              uintptr_t address, mst_error *error)
+{
+    const char *written_pool = writer->run[MST_TO]->pool, *other_pool = other->run[end]->pool;
+    uint64_t written = block_at(writer, MST_TO, address), touched = block_at(other, end, address);
+    if (written == touched && strcmp(written_pool, other_pool) == 0)
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "pool \"%s\": the moves overlap: block %" PRIu64
+                        " is both read and written",
+                        written_pool, written);
+    return mst_fail(error, MUSTER_ERR_INVALID,
+                    "the moves overlap: block %" PRIu64 " of pool \"%s\" is written, and shares "
+                    "memory with block %" PRIu64 " of pool \"%s\", which is %s",
+                    written, written_pool, touched, other_pool,
+                    end == MST_FROM ? "read" : "written too");
+}
+
+/* Plans write in order of address, so most runs just lengthen the range before them. */
+static void list_writes(const mst_footprint *footprint, size_t owner, mst_buffer *writes)
+{
+    walk runs;
+    range *last = NULL;
+    for (walk_start(&runs, footprint, MST_TO); !writes->failed && walk_next(&runs);) {
+        if (last && last->end == runs.run.start)
+            last->end = runs.run.end;
+        else if ((last = mst_buffer_extend(writes, sizeof *last)))
+            *last = (range){runs.run.start, runs.run.end, owner};
+    }
+}
+
+/* Trims the sorted writes so that none overlap, which only those of one pool may have done. */
+static muster_status check_writes(const mst_footprint *footprints, range *writes, size_t *count,
+                                  mst_error *error)
+{
+    range *last = writes;
+    for (range *next = writes + 1; next < writes + *count; next++) {
+        const mst_footprint *one = &footprints[last->owner], *other = &footprints[next->owner];
+        if (next->start < last->end && !same_pool(one->run[MST_TO], other->run[MST_TO]))
+            return conflict(one, other, MST_TO, next->start, error);
+        if (next->end <= last->end)
+            continue;
+        range kept = *next;
+        last->end = MST_MIN(last->end, kept.start);
+        *++last = kept;
+    }
+    *count = (size_t)(last - writes) + 1;
+    return MUSTER_OK;
+}
+
+static const range *first_ending_after(const range *ranges, size_t count, uintptr_t address)
+{
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (ranges[middle].end > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low < count ? &ranges[low] : NULL;
+}
+
+static muster_status check_reads(const mst_footprint *footprints, const mst_footprint *reader,
+                                 const range *writes, size_t count, mst_error *error)
+{
+    walk runs;
+    for (walk_start(&runs, reader, MST_FROM); walk_next(&runs);) {
+        const range *write = first_ending_after(writes, count, runs.run.start);
+        if (write && write->start < runs.run.end)
+            return conflict(&footprints[write->owner], reader, MST_FROM,
+                            MST_MAX(write->start, runs.run.start), error);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_exactly(const mst_footprint *footprints, size_t count,
+                                   mst_buffer *buffer, mst_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        list_writes(&footprints[i], i, buffer);
+    if (buffer->failed)
+        return mst_no_memory(error);
+    range *writes = (range *)(void *)buffer->data;
+    size_t write_count = buffer->size / sizeof *writes;
+    if (!write_count)
+        return MUSTER_OK;
+    sort_ranges(writes, write_count);
+    MST_TRY(check_writes(footprints, writes, &write_count, error));
+    for (size_t i = 0; i < count; i++)
+        MST_TRY(check_reads(footprints, &footprints[i], writes, write_count, error));
+    return MUSTER_OK;
+}
+
+muster_status mst_overlap_check(const mst_footprint *footprints, size_t count, mst_error *error)
+{
+    if (!count || plainly_apart(footprints, count))
+        return MUSTER_OK;
+    mst_buffer writes = {0};
+    muster_status status = check_exactly(footprints, count, &writes, error);
+    mst_buffer_free(&writes);
+    return status;
+}

@@ -1,0 +1,408 @@
+#include "layout/route.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "layout/tiling.h"
+
+/* A sender and a receiver. */
+typedef struct pair {
+    const mst_shape *from, *to;
+    int receiver; /* its rank */
+    int other;    /* the rank that their legs name */
+} pair;
+
+/* What the senders hold of a window. */
+typedef struct supply {
+    mst_rectangle *held; /* by rank */
+    mst_tiling tiling;
+} supply;
+
+void mst_route_free(mst_route *route)
+{
+    free(route->legs);
+    *route = (mst_route){0};
+}
+
+static muster_status add_leg(mst_route *route, int rank, mst_slice slice, mst_error *error)
+{
+    if (route->count == route->room) {
+        size_t room = 2 * route->room + 4;
+        mst_leg *legs = reallocarray(route->legs, room, sizeof *legs);
+        if (!legs)
+            return mst_no_memory(error);
+        route->legs = legs;
+        route->room = room;
+    }
+    route->legs[route->count++] = (mst_leg){rank, slice};
+    return MUSTER_OK;
+}
+
+/* ---- Places ---- */
+
+/* The cells of the window that a pool holds. One without a place counts as the whole model. */
+static mst_rectangle cells_of(const mst_shape *shape, mst_rectangle window)
+{
+    if (!shape)
+        return (mst_rectangle){{0}, {0}};
+    uint32_t layer = shape->place.first_layer, head = shape->place.first_head;
+    mst_rectangle place = {
+        {layer, head},
+        {layer + (uint32_t)shape->extent[MST_LAYER], head + (uint32_t)shape->extent[MST_HEAD]}};
+    return mst_rectangles_meet(place, window);
+}
+
+static mst_slice slice_of(mst_rectangle cells, const mst_shape *from, const mst_shape *to)
+{
+    uint32_t layer = cells.first[MST_LAYERS], head = cells.first[MST_HEADS];
+    return (mst_slice){.from_layer = layer - from->place.first_layer,
+                       .to_layer = layer - to->place.first_layer,
+                       .layers = cells.end[MST_LAYERS] - layer,
+                       .from_head = head - from->place.first_head,
+                       .to_head = head - to->place.first_head,
+                       .heads = cells.end[MST_HEADS] - head};
+}
+
+/* All heads of the chosen layers of the model that `shape` is a part of. */
+static muster_status find_window(const mst_shape *shape, mst_layers layers, mst_rectangle *window,
+                                 mst_error *error)
+{
+    bool placed = mst_shape_placed(shape);
+    uint32_t total = placed ? shape->place.total_layers : (uint32_t)shape->extent[MST_LAYER];
+    uint32_t heads = placed ? shape->place.total_heads : (uint32_t)shape->extent[MST_HEAD];
+    if (layers.first >= total || layers.count > total - layers.first)
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "first_layer %" PRIu32 " and layers %" PRIu32
+                        " reach past the %s's %" PRIu32 " layers",
+                        layers.first, layers.count, placed ? "model" : "pool", total);
+    uint32_t end = layers.count ? layers.first + layers.count : total;
+    *window = (mst_rectangle){{layers.first, 0}, {end, heads}};
+    return MUSTER_OK;
+}
+
+static muster_status extents_agree(const mst_shape *from, const mst_shape *to, mst_error *error)
+{
+    MST_TRY(mst_sizes_agree("layers", from->extent[MST_LAYER], to->extent[MST_LAYER], error));
+    return mst_sizes_agree("heads", from->extent[MST_HEAD], to->extent[MST_HEAD], error);
+}
+
+/* Whether two pools are parts of one model, or both have no place. */
+static muster_status models_agree(const mst_shape *from, const mst_shape *to, mst_error *error)
+{
+    MST_TRY(mst_shapes_agree(from, to, error));
+    if (mst_shape_placed(from) != mst_shape_placed(to))
+        return mst_fail(error, MUSTER_ERR_MISMATCH,
+                        "only the %s has a place: give total_layers and total_heads on both "
+                        "sides, or on neither",
+                        mst_shape_placed(from) ? "source" : "destination");
+    MST_TRY(
+        mst_sizes_agree("total_layers", from->place.total_layers, to->place.total_layers, error));
+    return mst_sizes_agree("total_heads", from->place.total_heads, to->place.total_heads, error);
+}
+
+static const mst_shape *shape_at(const mst_side *side, int rank)
+{
+    return rank >= 0 && rank < side->size ? side->shapes[rank] : NULL;
+}
+
+/* The pool of `rank` if it has one, and otherwise any rank's. */
+static muster_status find_sample(const mst_side *side, int rank, const mst_shape **sample,
+                                 mst_error *error)
+{
+    *sample = shape_at(side, rank);
+    for (int i = 0; !*sample && i < side->size; i++)
+        *sample = side->shapes[i];
+    return *sample ? MUSTER_OK : mst_fail(error, MUSTER_ERR_NOT_FOUND, "no rank has the pool");
+}
+
+/* ---- Without places ---- */
+
+static muster_status groups_agree(int senders, int receivers, mst_error *error)
+{
+    if (senders == receivers)
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_MISMATCH,
+                    "the source's group has %d rank%s and the destination's has %d: to move "
+                    "between different sizes, give the pools a place",
+                    senders, senders == 1 ? "" : "s", receivers);
+}
+
+static muster_status no_twin(int rank, mst_error *error)
+{
+    return mst_fail(error, MUSTER_ERR_MISMATCH,
+                    "rank %d of the source lacks the pool, and without a place no other rank can "
+                    "supply it",
+                    rank);
+}
+
+/* ---- With places ---- */
+
+static muster_status survey(supply *offered, const mst_side *senders, const mst_shape *receiver,
+                            mst_rectangle window, mst_error *error)
+{
+    size_t count = (size_t)senders->size;
+    offered->held = reallocarray(NULL, count, sizeof *offered->held);
+    if (!offered->held)
+        return mst_no_memory(error);
+    for (int rank = 0; rank < senders->size; rank++) {
+        const mst_shape *sender = senders->shapes[rank];
+        if (sender && models_agree(sender, receiver, error) != MUSTER_OK)
+            return mst_error_within(error, "rank %d of the source", rank);
+        offered->held[rank] = cells_of(sender, window);
+    }
+    return mst_tiling_build(&offered->tiling, window, offered->held, count, error);
+}
+
+static void supply_free(supply *offered)
+{
+    free(offered->held);
+    mst_tiling_free(&offered->tiling);
+}
+
+static void name_range(char *text, size_t size, const char *what, uint32_t first, uint32_t end)
+{
+    if (end - first == 1)
+        snprintf(text, size, "%s %" PRIu32, what, first);
+    else
+        snprintf(text, size, "%ss %" PRIu32 " to %" PRIu32, what, first, end - 1);
+}
+
+static muster_status check_covered(const supply *offered, mst_rectangle wanted, int receiver,
+                                   mst_error *error)
+{
+    mst_rectangle gap;
+    if (!mst_tiling_gap(&offered->tiling, wanted, &gap))
+        return MUSTER_OK;
+    char layers[48], heads[48];
+    name_range(layers, sizeof layers, "layer", gap.first[MST_LAYERS], gap.end[MST_LAYERS]);
+    name_range(heads, sizeof heads, "head", gap.first[MST_HEADS], gap.end[MST_HEADS]);
+    return mst_fail(error, MUSTER_ERR_MISMATCH,
+                    "no rank of the source holds %s of %s, which rank %d of the destination needs",
+                    heads, layers, receiver);
+}
+
+/* Between groups of one size, a receiver asks the sender of its own rank first. */
+static bool twin_suffices(const mst_side *senders, int rank, int size, mst_rectangle wanted)
+{
+    if (senders->size != size)
+        return false;
+    mst_rectangle held = cells_of(shape_at(senders, rank), wanted);
+    return memcmp(&held, &wanted, sizeof held) == 0;
+}
+
+static uint64_t greatest_divisor(uint64_t one, uint64_t other)
+{
+    return other ? greatest_divisor(other, one % other) : one;
+}
+
+/* Which of a tile's holders a receiver takes it from, counted in order of rank.
+ *
+ * A receiver does not know the others that want the tile. Mostly they are its neighbours, and for
+ * those the rank modulo the holders would do. But where the group is several copies of the model
+ * one after another, they come every `places` ranks, and could all pick the same holder. So the
+ * choice slips by one each time that pattern would repeat. */
+static uint32_t choose_holder(const pair *ends, uint32_t holders)
+{
+    if (holders == 1)
+        return 0;
+    const mst_shape *to = ends->to;
+    uint64_t layers = to->extent[MST_LAYER], heads = to->extent[MST_HEAD];
+    uint64_t places = ((to->place.total_layers + layers / 2) / layers) *
+                      ((to->place.total_heads + heads / 2) / heads);
+    uint64_t rank = (uint64_t)ends->receiver;
+    uint64_t slips = rank / places / (holders / greatest_divisor(places, holders));
+    return (uint32_t)((rank + slips) % holders);
+}
+
+/* Adds the legs within one row of tiles: those where it is this sender's turn. */
+static muster_status add_row(mst_route *route, const mst_tiling *tiling, const pair *ends,
+                             mst_rectangle shared, size_t row, mst_error *error)
+{
+    mst_rectangle tiles = mst_tiles_under(tiling, shared);
+    const uint32_t *layers = tiling->cuts[MST_LAYERS], *heads = tiling->cuts[MST_HEADS];
+    bool taking = false;
+    for (size_t column = tiles.first[MST_HEADS]; column < tiles.end[MST_HEADS]; column++) {
+        const mst_tile *tile = mst_tile_at(tiling, row, column);
+        bool joins = taking;
+        taking = tile->passed == choose_holder(ends, tile->holders);
+        if (!taking)
+            continue;
+        mst_rectangle cells = {{layers[row], heads[column]}, {layers[row + 1], heads[column + 1]}};
+        mst_slice slice = slice_of(mst_rectangles_meet(cells, shared), ends->from, ends->to);
+        if (joins)
+            route->legs[route->count - 1].slice.heads += slice.heads;
+        else
+            MST_TRY(add_leg(route, ends->other, slice, error));
+    }
+    return MUSTER_OK;
+}
+
+/* Joins the legs from `lower` on to those from `upper` up to it, if they have the same heads. */
+static bool join_rows(mst_route *route, size_t upper, size_t lower)
+{
+    size_t count = lower - upper;
+    if (route->count - lower != count)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const mst_slice *one = &route->legs[upper + i].slice;
+        const mst_slice *other = &route->legs[lower + i].slice;
+        if (one->to_head != other->to_head || one->heads != other->heads)
+            return false;
+    }
+    for (size_t i = 0; i < count; i++)
+        route->legs[upper + i].slice.layers += route->legs[lower + i].slice.layers;
+    route->count = lower;
+    return true;
+}
+
+/* Adds the legs of a pair, once the tiling has passed just the senders of lower rank. Neighbouring
+ * tiles are joined, so the legs are the same however finely the tiling is cut. */
+static muster_status add_pair(mst_route *route, const mst_tiling *tiling, const pair *ends,
+                              mst_rectangle shared, mst_error *error)
+{
+    mst_rectangle tiles = mst_tiles_under(tiling, shared);
+    size_t upper = route->count;
+    for (size_t row = tiles.first[MST_LAYERS]; row < tiles.end[MST_LAYERS]; row++) {
+        size_t lower = route->count;
+        MST_TRY(add_row(route, tiling, ends, shared, row, error));
+        if (!join_rows(route, upper, lower))
+            upper = lower;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status collect(mst_route *route, supply *offered, const mst_side *senders,
+                             const mst_shape *mine, int rank, mst_rectangle wanted,
+                             mst_error *error)
+{
+    MST_TRY(survey(offered, senders, mine, wanted, error));
+    MST_TRY(check_covered(offered, wanted, rank, error));
+    for (int sender = 0; sender < senders->size; sender++) {
+        pair ends = {senders->shapes[sender], mine, .receiver = rank, .other = sender};
+        MST_TRY(add_pair(route, &offered->tiling, &ends, offered->held[sender], error));
+        mst_tiling_pass(&offered->tiling, offered->held[sender]);
+    }
+    return MUSTER_OK;
+}
+
+muster_status mst_route_in(mst_route *route, const mst_side *senders, const mst_shape *mine,
+                           int rank, int size, mst_layers layers, mst_error *error)
+{
+    route->count = 0;
+    if (!mine)
+        return MUSTER_OK;
+    const mst_shape *sample;
+    MST_TRY(find_sample(senders, rank, &sample, error));
+    MST_TRY(models_agree(sample, mine, error));
+    if (!mst_shape_placed(mine)) {
+        MST_TRY(groups_agree(senders->size, size, error));
+        if (!shape_at(senders, rank))
+            return no_twin(rank, error);
+        return mst_route_direct(route, sample, mine, mine, rank, layers, error);
+    }
+
+    mst_rectangle window;
+    MST_TRY(find_window(mine, layers, &window, error));
+    mst_rectangle wanted = cells_of(mine, window);
+    if (mst_rectangle_empty(wanted))
+        return MUSTER_OK;
+    if (twin_suffices(senders, rank, size, wanted))
+        return add_leg(route, rank, slice_of(wanted, sample, mine), error);
+    supply offered = {0};
+    muster_status status = collect(route, &offered, senders, mine, rank, wanted, error);
+    supply_free(&offered);
+    return status;
+}
+
+/* The arguments of mst_route_out. */
+typedef struct outbound {
+    const mst_side *senders, *receivers;
+    int rank;
+    bool gaps_allowed;
+    const mst_shape *sample; /* a sender's pool: that of `rank`, if it has one */
+    mst_rectangle window;
+    supply offered; /* surveyed for the first receiver that its twin cannot serve */
+} outbound;
+
+static muster_status serve(mst_route *route, outbound *out, int receiver, mst_error *error)
+{
+    const mst_shape *to = out->receivers->shapes[receiver];
+    mst_rectangle wanted = cells_of(to, out->window);
+    if (mst_rectangle_empty(wanted))
+        return MUSTER_OK;
+    if (twin_suffices(out->senders, receiver, out->receivers->size, wanted))
+        return receiver == out->rank
+                   ? add_leg(route, receiver, slice_of(wanted, out->sample, to), error)
+                   : MUSTER_OK;
+
+    supply *offered = &out->offered;
+    if (!offered->held) {
+        MST_TRY(survey(offered, out->senders, to, out->window, error));
+        for (int sender = 0; sender < MST_MIN(out->rank, out->senders->size); sender++)
+            mst_tiling_pass(&offered->tiling, offered->held[sender]);
+    }
+    if (!out->gaps_allowed)
+        MST_TRY(check_covered(offered, wanted, receiver, error));
+    pair ends = {shape_at(out->senders, out->rank), to, .receiver = receiver, .other = receiver};
+    return add_pair(route, &offered->tiling, &ends, cells_of(ends.from, wanted), error);
+}
+
+static muster_status distribute(mst_route *route, outbound *out, mst_error *error)
+{
+    for (int receiver = 0; receiver < out->receivers->size; receiver++) {
+        const mst_shape *to = out->receivers->shapes[receiver];
+        if (to && models_agree(out->sample, to, error) != MUSTER_OK)
+            return mst_error_within(error, "rank %d of the destination", receiver);
+        MST_TRY(serve(route, out, receiver, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status to_twin(mst_route *route, const outbound *out, mst_layers layers,
+                             mst_error *error)
+{
+    MST_TRY(groups_agree(out->senders->size, out->receivers->size, error));
+    for (int rank = 0; rank < out->receivers->size && !out->gaps_allowed; rank++)
+        if (out->receivers->shapes[rank] && !out->senders->shapes[rank])
+            return no_twin(rank, error);
+    const mst_shape *from = shape_at(out->senders, out->rank);
+    const mst_shape *to = shape_at(out->receivers, out->rank);
+    return from && to ? mst_route_direct(route, from, to, to, out->rank, layers, error) : MUSTER_OK;
+}
+
+muster_status mst_route_out(mst_route *route, const mst_side *senders, int rank,
+                            const mst_side *receivers, mst_layers layers, bool gaps_allowed,
+                            mst_error *error)
+{
+    route->count = 0;
+    outbound out = {
+        .senders = senders, .receivers = receivers, .rank = rank, .gaps_allowed = gaps_allowed};
+    const mst_shape *receiver;
+    MST_TRY(find_sample(senders, rank, &out.sample, error));
+    MST_TRY(find_sample(receivers, rank, &receiver, error));
+    MST_TRY(models_agree(out.sample, receiver, error));
+    if (!mst_shape_placed(receiver))
+        return to_twin(route, &out, layers, error);
+
+    MST_TRY(find_window(receiver, layers, &out.window, error));
+    muster_status status = distribute(route, &out, error);
+    supply_free(&out.offered);
+    return status;
+}
+
+muster_status mst_route_direct(mst_route *route, const mst_shape *from, const mst_shape *to,
+                               const mst_shape *local, int rank, mst_layers layers,
+                               mst_error *error)
+{
+    route->count = 0;
+    mst_rectangle window;
+    MST_TRY(mst_shapes_agree(from, to, error));
+    MST_TRY(extents_agree(from, to, error));
+    MST_TRY(find_window(local, layers, &window, error));
+    mst_rectangle cells = cells_of(local, window);
+    if (mst_rectangle_empty(cells))
+        return MUSTER_OK;
+    return add_leg(route, rank, slice_of(cells, local, local), error);
+}

@@ -1,0 +1,147 @@
+#include "layout/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/map.h"
+
+static uint64_t block_tokens(const mst_run *run)
+{
+    return run->shape->extent[MST_TOKEN];
+}
+
+static muster_status check_bounds(const mst_run *run, mst_error *error)
+{
+    if (run->count > MST_BLOCKS_MAX)
+        return mst_fail(error, MUSTER_ERR_LIMIT,
+                        "pool \"%s\": %zu blocks are more than the %d that a call may move",
+                        run->pool, run->count, MST_BLOCKS_MAX);
+    if (run->first_token >= block_tokens(run))
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "pool \"%s\": first_token %" PRIu64 " is past the %" PRIu64
+                        " tokens of a block",
+                        run->pool, run->first_token, block_tokens(run));
+    return MUSTER_OK;
+}
+
+muster_status mst_run_check(const mst_run *run, mst_error *error)
+{
+    MST_TRY(check_bounds(run, error));
+    uint64_t blocks = run->shape->extent[MST_BLOCK];
+    for (size_t i = 0; run->ids && i < run->count; i++)
+        if (run->ids[i] >= blocks)
+            return mst_fail(error, MUSTER_ERR_INVALID,
+                            "pool \"%s\": block %" PRIu64 " is past its %" PRIu64 " blocks",
+                            run->pool, run->ids[i], blocks);
+    return MUSTER_OK;
+}
+
+static uint64_t capacity(const mst_run *run)
+{
+    return run->count ? run->count * block_tokens(run) - run->first_token : 0;
+}
+
+static bool reaches_last_block(const mst_run *run, uint64_t tokens)
+{
+    return !run->count || (tokens && capacity(run) - tokens < block_tokens(run));
+}
+
+muster_status mst_runs_length(const mst_run *from, const mst_run *to, uint64_t *tokens,
+                              mst_error *error)
+{
+    MST_TRY(check_bounds(from, error));
+    MST_TRY(check_bounds(to, error));
+    *tokens = MST_MIN(capacity(from), capacity(to));
+    if (reaches_last_block(from, *tokens) && reaches_last_block(to, *tokens))
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_INVALID,
+                    "unequal counts leave a whole block over: %" PRIu64
+                    " tokens in %zu blocks of pool \"%s\" go to %" PRIu64
+                    " tokens in %zu blocks of pool \"%s\"",
+                    capacity(from), from->count, from->pool, capacity(to), to->count, to->pool);
+}
+
+void mst_run_tokens_in(const mst_run *run, uint64_t tokens, size_t index, uint64_t *first,
+                       uint64_t *end)
+{
+    uint64_t before = index * block_tokens(run), last = run->first_token + tokens;
+    *first = index ? 0 : run->first_token;
+    *end = last > before ? MST_MIN(last - before, block_tokens(run)) : 0;
+}
+
+/* The tokens that a run takes up in one block. */
+typedef struct claim {
+    mst_map_node node;
+    const char *pool;
+    uint64_t id, first, end;
+} claim;
+
+static size_t list_claims(const mst_run *runs, const uint64_t *tokens, size_t count, claim *claims)
+{
+    claim *next = claims;
+    for (const mst_run *run = runs; run < runs + count; run++) {
+        uint64_t salt = count > 1 ? mst_hash_string(run->pool, 0) : 0;
+        for (size_t i = 0; run->ids && i < run->count; i++) {
+            *next = (claim){.node.key = run->ids[i] + salt, .pool = run->pool, .id = run->ids[i]};
+            mst_run_tokens_in(run, tokens[run - runs], i, &next->first, &next->end);
+            next += next->first < next->end;
+        }
+    }
+    return (size_t)(next - claims);
+}
+
+/* Nearly every call names each block once, and is spared the sorting. */
+static bool may_share_a_block(claim *claims, size_t count)
+{
+    mst_map seen = {0};
+    mst_map_reserve(&seen, count);
+    size_t i = 0;
+    for (; i < count && !mst_map_find(&seen, claims[i].node.key); i++)
+        mst_map_add(&seen, &claims[i].node, claims[i].node.key);
+    mst_map_free(&seen);
+    return i < count;
+}
+
+static int compare_claims(const void *left, const void *right)
+{
+    const claim *one = left, *other = right;
+    if (one->id != other->id)
+        return one->id < other->id ? -1 : 1;
+    int pools = strcmp(one->pool, other->pool);
+    return pools ? pools : (one->first > other->first) - (one->first < other->first);
+}
+
+static muster_status check_claims(claim *claims, size_t count, mst_error *error)
+{
+    qsort(claims, count, sizeof *claims, compare_claims);
+    for (const claim *next = claims + 1; next < claims + count; next++) {
+        const claim *last = next - 1;
+        if (next->id == last->id && next->first < last->end && strcmp(next->pool, last->pool) == 0)
+            return mst_fail(error, MUSTER_ERR_INVALID,
+                            "pool \"%s\": block %" PRIu64 " is twice among the destinations",
+                            next->pool, next->id);
+    }
+    return MUSTER_OK;
+}
+
+muster_status mst_runs_distinct(const mst_run *runs, const uint64_t *tokens, size_t count,
+                                mst_error *error)
+{
+    size_t blocks = 0;
+    for (size_t i = 0; i < count; i++)
+        blocks += runs[i].ids ? runs[i].count : 0;
+    if (blocks < 2)
+        return MUSTER_OK;
+    claim *claims = reallocarray(NULL, blocks, sizeof *claims);
+    if (!claims)
+        return mst_no_memory(error);
+    size_t claimed = list_claims(runs, tokens, count, claims);
+    muster_status status = MUSTER_OK;
+    if (may_share_a_block(claims, claimed))
+        status = check_claims(claims, claimed, error);
+    free(claims);
+    return status;
+}
