@@ -1,0 +1,46 @@
+#include "copy/host.h"
+
+#include <string.h>
+
+#include "base/hash.h"
+
+static char *address(char *const *bases, const mst_piece *piece, mst_end end, uint64_t run)
+{
+    return bases[piece->base[end]] + piece->offset[end] + run * piece->stride[end];
+}
+
+void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size)
+{
+    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
+        for (uint64_t run = 0; run < piece.count; run++)
+            memcpy(address(to, &piece, MST_TO, run), address(from, &piece, MST_FROM, run),
+                   piece.bytes);
+}
+
+void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size)
+{
+    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
+        for (uint64_t run = 0; run < piece.count; run++)
+            packed = mempcpy(packed, address(from, &piece, MST_FROM, run), piece.bytes);
+}
+
+void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size)
+{
+    const char *next = packed;
+    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
+        for (uint64_t run = 0; run < piece.count; run++, next += piece.bytes)
+            memcpy(address(to, &piece, MST_TO, run), next, piece.bytes);
+}
+
+/* A sum, so that the plans of one block may come in any order. Each run's hash is mixed with its
+ * place in the stream, so that runs cannot trade places unnoticed. */
+void mst_host_digest(mst_cursor *cursor, mst_end end, char *const *bases, uint64_t size,
+                     uint64_t *digests)
+{
+    uint64_t at = cursor->offset, stop = at + size;
+    for (mst_piece piece; mst_cursor_next(cursor, stop - at, &piece);)
+        for (uint64_t run = 0; run < piece.count; run++, at += piece.bytes) {
+            uint64_t marked[] = {mst_hash(address(bases, &piece, end, run), piece.bytes, 0), at};
+            digests[piece.item] += mst_hash(marked, sizeof marked, 0);
+        }
+}
