@@ -1,35 +1,27 @@
 #include "copy/host.h"
 
-#include <string.h>
-
 #include "base/hash.h"
-
-static char *address(char *const *bases, const mst_piece *piece, mst_end end, uint64_t run)
-{
-    return bases[piece->base[end]] + piece->offset[end] + run * piece->stride[end];
-}
+#include "copy/kernel.h"
 
 void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size)
 {
-    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
-        for (uint64_t run = 0; run < piece.count; run++)
-            memcpy(address(to, &piece, MST_TO, run), address(from, &piece, MST_FROM, run),
-                   piece.bytes);
+    mst_kernel_streaming()->copy((mst_copy_job){cursor, size, {from, to}, NULL});
 }
 
+/* What is packed will be read again at once, so it should stay in the cache. */
 void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size)
 {
-    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
-        for (uint64_t run = 0; run < piece.count; run++)
-            packed = mempcpy(packed, address(from, &piece, MST_FROM, run), piece.bytes);
+    mst_kernel_cached()->copy((mst_copy_job){cursor, size, {from, NULL}, packed});
 }
 
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size)
 {
-    const char *next = packed;
-    for (mst_piece piece; mst_cursor_next(cursor, size, &piece); size -= piece.bytes * piece.count)
-        for (uint64_t run = 0; run < piece.count; run++, next += piece.bytes)
-            memcpy(address(to, &piece, MST_TO, run), next, piece.bytes);
+    mst_kernel_streaming()->copy((mst_copy_job){cursor, size, {NULL, to}, (char *)packed});
+}
+
+static const char *address(char *const *bases, const mst_piece *piece, mst_end end, uint64_t run)
+{
+    return bases[piece->base[end]] + piece->offset[end] + run * piece->stride[end];
 }
 
 /* A sum, so that the plans of one block may come in any order. Each run's hash is mixed with its

@@ -1,0 +1,31 @@
+/* The loops that move bytes in host memory, in one version for each instruction set. */
+#ifndef MST_KERNEL_H
+#define MST_KERNEL_H
+
+#include "layout/plan.h"
+
+/* A part of a plan's stream to copy. An end without bases is `packed`. */
+typedef struct mst_copy_job {
+    mst_cursor *cursor;
+    uint64_t size;
+    char *const *bases[2]; /* by mst_end */
+    char *packed;
+} mst_copy_job;
+
+typedef struct mst_kernel {
+    const char *name;
+    bool (*usable)(void);
+    void (*copy)(mst_copy_job job);
+} mst_kernel;
+
+/* Best first. The last is usable on every machine. */
+extern const mst_kernel mst_kernels[];
+extern const size_t mst_kernel_count;
+
+/* The best that this machine has. Its stores go past the cache, if any kernel's here can. */
+const mst_kernel *mst_kernel_streaming(void);
+
+/* One whose stores stay in the cache. */
+const mst_kernel *mst_kernel_cached(void);
+
+#endif
