@@ -12,13 +12,9 @@ enum {
     CASES = 500 /* in each batch of each test */
 };
 
-/* Check's own assertions write to a file even when they pass, which is too slow here. */
 #define REQUIRE(t, condition)                                                                      \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            ck_abort_msg("seed %" PRIu64 ": not %s %s", (t)->drawn.seed, #condition,               \
-                         (t)->error.text);                                                         \
-    } while (0)
+    assert_quietly(condition, "seed %" PRIu64 ": not %s %s", (t)->drawn.seed, #condition,          \
+                   (t)->error.text)
 
 typedef struct trial {
     transfer_case drawn;
@@ -101,8 +97,7 @@ static void receive(trial *t, int receiver, unsigned flags, carrier *carry)
     mst_route_free(&route);
     REQUIRE(t, bytes == case_bytes(&t->drawn, receiver));
     const char *wrong = case_check(&t->drawn, receiver);
-    if (wrong)
-        ck_abort_msg("%s", wrong);
+    assert_quietly(!wrong, "%s", wrong);
 }
 
 static void run_cases(uint64_t batch, unsigned flags, carrier *carry)

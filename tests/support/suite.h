@@ -14,4 +14,11 @@ void add_tests(TCase *tests);
 #define assert_contains(text, part)                                                                \
     ck_assert_msg(strstr(text, part), "\"%s\" is not in \"%s\"", part, text)
 
+/* For long loops: Check's own assertions write to a file even when they pass. */
+#define assert_quietly(condition, ...)                                                             \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            ck_abort_msg(__VA_ARGS__);                                                             \
+    } while (0)
+
 #endif
