@@ -38,7 +38,13 @@ struct mst_loop {
     pthread_mutex_t lock;
     atomic_int entering;    /* threads that want the lock */
     pthread_cond_t entered; /* one of them got it */
-    pthread_cond_t news;    /* for waiting callers that do not drive */
+
+    /* For waiting callers that do not drive. A condition on `lock` itself would take it back
+     * without counting as entering, and a busy driver would never let them in. */
+    pthread_mutex_t news_lock;
+    pthread_cond_t news;
+    uint64_t news_count; /* changed under both locks */
+    int awaiting;
 
     pthread_t thread_id;
     bool running, stopping, caller_drives;
@@ -262,7 +268,7 @@ static mst_time next_event(mst_loop *loop, mst_time now, mst_time idle)
         mst_rest its = poller->rest ? poller->rest(poller) : MST_NAP;
         rest = MST_MAX(rest, its);
     }
-    if (rest == MST_STAY || !mst_list_empty(&loop->tasks))
+    if (rest == MST_STAY || !mst_list_empty(&loop->tasks) || !mst_list_empty(&loop->slices))
         return now;
     mst_time nap = MST_MIN(NAP_MIN + idle / 16, NAP_MAX);
     mst_time until = rest == MST_NAP ? now + nap : MST_NEVER;
@@ -323,14 +329,29 @@ void mst_loop_leave(mst_loop *loop)
 
 void mst_loop_notify(mst_loop *loop)
 {
+    if (!loop->awaiting)
+        return;
+    pthread_mutex_lock(&loop->news_lock);
+    loop->news_count++;
+    pthread_mutex_unlock(&loop->news_lock);
     pthread_cond_broadcast(&loop->news);
 }
 
 static void await_news(mst_loop *loop, mst_time deadline)
 {
     struct timespec until = mst_timespec(deadline);
+    uint64_t seen = loop->news_count;
     wake(&loop->caller);
-    pthread_cond_timedwait(&loop->news, &loop->lock, &until); /* NOLINT: the caller loops */
+    loop->awaiting++;
+    pthread_mutex_unlock(&loop->lock);
+
+    pthread_mutex_lock(&loop->news_lock);
+    for (int late = 0; loop->news_count == seen && !late;)
+        late = pthread_cond_timedwait(&loop->news, &loop->news_lock, &until);
+    pthread_mutex_unlock(&loop->news_lock);
+
+    mst_loop_enter(loop);
+    loop->awaiting--;
 }
 
 bool mst_loop_wait(mst_loop *loop, bool (*done)(void *subject), void *subject, mst_time deadline)
@@ -362,6 +383,7 @@ static void init_locks(mst_loop *loop)
     pthread_condattr_destroy(&monotonic);
     pthread_cond_init(&loop->entered, NULL);
     pthread_mutex_init(&loop->lock, NULL);
+    pthread_mutex_init(&loop->news_lock, NULL);
 }
 
 static muster_status open_descriptors(mst_loop *loop, mst_error *error)
@@ -427,6 +449,7 @@ void mst_loop_destroy(mst_loop *loop)
             close(fds[i]);
     pthread_cond_destroy(&loop->news);
     pthread_cond_destroy(&loop->entered);
+    pthread_mutex_destroy(&loop->news_lock);
     pthread_mutex_destroy(&loop->lock);
     free(loop);
 }
