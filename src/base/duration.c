@@ -89,6 +89,7 @@ bool mst_duration_parse(const char *text, int64_t *ms)
     } while (*text);
     if (!(total <= LONGEST_MS))
         return false;
-    *ms = (int64_t)(total + 0.999);
+    /* Not quite the ceiling, which would turn an error in the last bit into a millisecond. */
+    *ms = total > 0 && total < 1 ? 1 : (int64_t)(total + 0.999);
     return true;
 }

@@ -87,14 +87,15 @@ void mst_request_finish(muster_request *request, muster_status status, const cha
     request->owner = NULL;
     request->error = status != MUSTER_OK && text ? strdup(text) : NULL;
     request->home->finished[status]++;
+    /* First, so that whoever sees the status finds the descriptor readable too. */
+    if (request->queued)
+        enqueue(request);
     request->status = status;
 
     for (mst_list *node; (node = mst_list_take(&request->listeners));) {
         mst_listener *listener = MST_OWNER(node, mst_listener, node);
         listener->finished(listener, request);
     }
-    if (request->queued)
-        enqueue(request);
     mst_loop_notify(request->home->loop);
 }
 

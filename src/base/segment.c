@@ -111,7 +111,8 @@ static muster_status refused(mst_segment *segment, size_t size, int cause, mst_e
 muster_status mst_segment_create(mst_segment *segment, size_t size, bool huge_pages,
                                  mst_error *error)
 {
-    *segment = (mst_segment){.key = {.size = size, .seal = mst_random()}, .owned = true};
+    *segment = (mst_segment){
+        .key = {.size = size, .seal = mst_random()}, .owned = true, .creator = getpid()};
     if (!fits_in_memory(size))
         return refused(segment, size, ENOMEM, error);
     size_t whole = whole_size(&segment->key);
@@ -168,7 +169,7 @@ bool mst_segment_sealed(const mst_segment *segment)
 void mst_segment_close(mst_segment *segment)
 {
     if (segment->data) {
-        if (segment->owned)
+        if (segment->owned && segment->creator == getpid())
             *seal_of(segment) = 0;
         shmdt(segment->data);
     }

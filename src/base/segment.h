@@ -6,6 +6,8 @@
 #ifndef MST_SEGMENT_H
 #define MST_SEGMENT_H
 
+#include <sys/types.h>
+
 #include "base/buffer.h"
 
 /* What another process needs to map a segment. */
@@ -20,6 +22,7 @@ typedef struct mst_segment {
     char *data; /* aligned to a page, and zeroed at first */
     mst_segment_key key;
     bool owned;
+    pid_t creator; /* a forked child has a copy of this, but is not the owner */
 } mst_segment;
 
 /* Processes can share segments only if this is the same for both. */

@@ -199,15 +199,14 @@ static bool is_ours(const char *variable)
 }
 
 /* Without the spaces, line ends and quotes that files of variables leave around a value. */
-static char *trimmed(const char *text)
+static char *trimmed(const char *text, size_t length)
 {
-    while (isspace((unsigned char)*text))
+    for (; length && isspace((unsigned char)*text); length--)
         text++;
-    size_t length = strlen(text);
     while (length && isspace((unsigned char)text[length - 1]))
         length--;
     bool quoted = length >= 2 && (*text == '"' || *text == '\'') && text[length - 1] == *text;
-    return quoted ? strndup(text + 1, length - 2) : strndup(text, length);
+    return quoted ? trimmed(text + 1, length - 2) : strndup(text, length);
 }
 
 /* The value of the last assignment to `setting`, or NULL. */
@@ -233,7 +232,7 @@ static muster_status read_one(mst_settings *settings, const mst_setting *setting
         if ((!given || !*given) && setting->alias)
             given = getenv(setting->alias);
     }
-    char *text = trimmed(given ? given : "");
+    char *text = given ? trimmed(given, strlen(given)) : strdup("");
     if (!text)
         return mst_no_memory(error);
     muster_status status = MUSTER_OK;
