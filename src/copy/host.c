@@ -5,18 +5,21 @@
 
 void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size)
 {
-    mst_kernel_streaming()->copy((mst_copy_job){cursor, size, {from, to}, NULL});
+    mst_kernel_streaming()->copy((mst_copy_job){cursor, size, .bases = {from, to}});
 }
 
 /* What is packed will be read again at once, so it should stay in the cache. */
 void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size)
 {
-    mst_kernel_cached()->copy((mst_copy_job){cursor, size, {from, NULL}, packed});
+    char *to = packed;
+    mst_kernel_cached()->copy((mst_copy_job){cursor, size, {from, &to}, .packed[MST_TO] = true});
 }
 
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size)
 {
-    mst_kernel_streaming()->copy((mst_copy_job){cursor, size, {NULL, to}, (char *)packed});
+    char *from = (char *)packed;
+    mst_kernel_streaming()->copy(
+        (mst_copy_job){cursor, size, {&from, to}, .packed[MST_FROM] = true});
 }
 
 static const char *address(char *const *bases, const mst_piece *piece, mst_end end, uint64_t run)

@@ -38,18 +38,19 @@ typedef struct lane {
 
 INLINE char *start_of(const mst_copy_job *job, const mst_piece *piece, mst_end end)
 {
-    return job->bases[end] ? job->bases[end][piece->base[end]] + piece->offset[end] : job->packed;
+    char *const *bases = job->bases[end];
+    return job->packed[end] ? bases[0] + job->done : bases[piece->base[end]] + piece->offset[end];
 }
 
 INLINE size_t skip_of(const mst_copy_job *job, const mst_piece *piece, mst_end end)
 {
-    return job->bases[end] && piece->count > 1 ? piece->stride[end] - piece->bytes : 0;
+    return !job->packed[end] && piece->count > 1 ? piece->stride[end] - piece->bytes : 0;
 }
 
 INLINE bool take_piece(mst_copy_job *job, lane *next)
 {
     mst_piece piece;
-    if (!mst_cursor_next(job->cursor, MST_MIN(job->size, PIECE_MAX), &piece))
+    if (!mst_cursor_next(job->cursor, MST_MIN(job->size - job->done, PIECE_MAX), &piece))
         return false;
     *next = (lane){.to = start_of(job, &piece, MST_TO),
                    .from = start_of(job, &piece, MST_FROM),
@@ -60,9 +61,7 @@ INLINE bool take_piece(mst_copy_job *job, lane *next)
                    .from_skip = skip_of(job, &piece, MST_FROM)};
     next->streams =
         piece.bytes >= TURN || ((uintptr_t)next->to | next->bytes | next->to_skip) % LINE == 0;
-    job->size -= piece.bytes * piece.count;
-    if (job->packed)
-        job->packed += piece.bytes * piece.count;
+    job->done += piece.bytes * piece.count;
     return true;
 }
 
@@ -179,7 +178,7 @@ INLINE bool take_turn(lane *self, line_copy *copy)
 
 INLINE void run_lanes(mst_copy_job *job, line_copy *copy)
 {
-    bool gathering = !job->bases[MST_TO];
+    bool gathering = job->packed[MST_TO];
     lane lanes[LANES];
     size_t busy = 0;
     for (; busy < LANES && refill(job, &lanes[busy]); busy++)

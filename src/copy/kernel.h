@@ -4,12 +4,13 @@
 
 #include "layout/plan.h"
 
-/* A part of a plan's stream to copy. An end without bases is `packed`. */
+/* A part of a plan's stream to copy. The arrays go by mst_end. */
 typedef struct mst_copy_job {
     mst_cursor *cursor;
     uint64_t size;
-    char *const *bases[2]; /* by mst_end */
-    char *packed;
+    char *const *bases[2];
+    bool packed[2]; /* that end has one base, and the bytes lie there one after another */
+    uint64_t done;  /* 0 at first */
 } mst_copy_job;
 
 typedef struct mst_kernel {

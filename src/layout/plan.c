@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/list.h"
 
@@ -114,8 +113,9 @@ static size_t list_stretches(const draft *d, mst_stretch *stretches)
     uint64_t to_tokens = d->shape[MST_TO]->extent[MST_TOKEN];
     spot from = {0, d->run[MST_FROM]->first_token}, to = {0, d->run[MST_TO]->first_token};
     size_t count = 0;
-    for (uint64_t left = d->tokens, tokens; left; left -= tokens) {
-        tokens = MST_MIN(from_tokens - from.token, to_tokens - to.token);
+    uint64_t left = d->tokens;
+    do {
+        uint64_t tokens = MST_MIN(from_tokens - from.token, to_tokens - to.token);
         mst_stretch next = {{offset_of(d, MST_FROM, from), offset_of(d, MST_TO, to)},
                             .steps = d->step_tokens == 1 ? tokens : 1,
                             .item = to.index};
@@ -125,7 +125,8 @@ static size_t list_stretches(const draft *d, mst_stretch *stretches)
             stretches[count++] = next;
         from = moved_on(from, tokens, from_tokens);
         to = moved_on(to, tokens, to_tokens);
-    }
+        left -= tokens;
+    } while (left);
     return count;
 }
 
@@ -267,7 +268,7 @@ static uint64_t count_runs(const mst_plan *plan)
 {
     if (!plan->ragged)
         return plan->bytes / plan->unit;
-    uint64_t outer = 1, inner = 0;
+    uint64_t outer = 1, joined = 0;
     const mst_plan_loop *first = &plan->loops[0];
     for (unsigned i = 1; i < plan->loop_count; i++)
         outer *= i == plan->list_loop ? 1 : plan->loops[i].extent;
@@ -276,10 +277,9 @@ static uint64_t count_runs(const mst_plan *plan)
     /* Where a stretch fills its blocks, the cursor joins the turns of the innermost loop. */
     for (size_t i = 0; i < plan->stretch_count; i++) {
         uint64_t run = plan->unit * plan->stretches[i].steps;
-        bool joined = first->stride[MST_FROM] == run && first->stride[MST_TO] == run;
-        inner += joined ? 1 : first->extent;
+        joined += first->stride[MST_FROM] == run && first->stride[MST_TO] == run;
     }
-    return outer * inner;
+    return outer * (joined + (plan->stretch_count - joined) * first->extent);
 }
 
 static void set_loops(mst_plan *plan, const draft *d)
@@ -290,7 +290,8 @@ static void set_loops(mst_plan *plan, const draft *d)
         plan->layer_bytes = plan->bytes / d->slice->layers;
     plan->unit = d->shape[MST_TO]->head_bytes;
     merge_loops(plan, &loops);
-    plan->run_bytes = plan->bytes / count_runs(plan);
+    uint64_t runs = count_runs(plan);
+    plan->run_bytes = runs ? plan->bytes / runs : 0;
 }
 
 muster_status mst_plan_build(mst_plan *plan, const mst_run *from, const mst_run *to,
@@ -310,7 +311,7 @@ muster_status mst_plan_build(mst_plan *plan, const mst_run *from, const mst_run 
 
     choose_step(&d);
     find_origin(plan, &d);
-    plan->stretches = malloc((from->count + to->count) * sizeof *plan->stretches);
+    plan->stretches = reallocarray(NULL, from->count + to->count, sizeof *plan->stretches);
     if (!plan->stretches)
         return mst_no_memory(error);
     plan->bytes = bytes;

@@ -205,7 +205,7 @@ static uint64_t greatest_divisor(uint64_t one, uint64_t other)
  * choice slips by one each time that pattern would repeat. */
 static uint32_t choose_holder(const pair *ends, uint32_t holders)
 {
-    if (holders == 1)
+    if (holders < 2)
         return 0;
     const mst_shape *to = ends->to;
     uint64_t layers = to->extent[MST_LAYER], heads = to->extent[MST_HEAD];
@@ -346,6 +346,8 @@ static muster_status serve(mst_route *route, outbound *out, int receiver, mst_er
     if (!out->gaps_allowed)
         MST_TRY(check_covered(offered, wanted, receiver, error));
     pair ends = {shape_at(out->senders, out->rank), to, .receiver = receiver, .other = receiver};
+    if (!ends.from)
+        return MUSTER_OK;
     return add_pair(route, &offered->tiling, &ends, cells_of(ends.from, wanted), error);
 }
 

@@ -44,12 +44,9 @@ static void check_kernel(const mst_kernel *kernel, const pattern *runs, bool pac
 
     mst_cursor cursor;
     mst_cursor_start(&cursor, &plan);
-    mst_copy_job job = {&cursor, plan.bytes, {&from, &to}, NULL};
-    for (int end = 0; end < 2 && pack && !job.packed; end++)
-        if (runs->stride[end] == runs->bytes) {
-            job.packed = *job.bases[end];
-            job.bases[end] = NULL;
-        }
+    mst_copy_job job = {&cursor, plan.bytes, .bases = {&from, &to}};
+    for (int end = 0; end < 2; end++)
+        job.packed[end] = pack && runs->stride[end] == runs->bytes;
     kernel->copy(job);
     assert_quietly(cursor.offset == plan.bytes && memcmp(target, expected, span) == 0,
                    "%s: %zu runs of %zu bytes, from %zu to %zu", kernel->name, runs->count,

@@ -74,7 +74,8 @@ static uint64_t carry_leg(trial *t, int sender, int receiver, mst_slice slice, u
                               side->count, side->first_token};
         leg.bases[end] = (char *const *)pool->bases;
     }
-    flags |= case_between(&t->random, 0, 3) & case_between(&t->random, 0, 3);
+    if (case_between(&t->random, 0, 1))
+        flags |= case_between(&t->random, 0, MST_PLAN_BY_LAYER | MST_PLAN_BY_BLOCK);
     REQUIRE(t, mst_plan_build(&leg.plan, &runs[MST_FROM], &runs[MST_TO], &slice, flags,
                               &t->error) == MUSTER_OK);
     REQUIRE(t, leg.plan.layer_bytes || !(flags & MST_PLAN_BY_LAYER));

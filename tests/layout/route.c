@@ -66,7 +66,7 @@ static muster_status route_out(int rank, mst_layers layers, bool gaps_allowed)
     do {                                                                                           \
         const mst_leg legs[] = {__VA_ARGS__};                                                      \
         ck_assert_uint_eq(route.count, MST_COUNT(legs));                                           \
-        ck_assert_mem_eq(route.legs, legs, sizeof legs);                                           \
+        ck_assert(memcmp(route.legs, legs, sizeof legs) == 0);                                     \
     } while (0)
 
 #define assert_both_fail(layers, status, words)                                                    \

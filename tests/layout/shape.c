@@ -144,22 +144,22 @@ START_TEST(a_bad_parameter_is_named)
                  invalid[_i].words);
 }
 
+static void assert_too_large(muster_pool_params params)
+{
+    mst_shape shape;
+    assert_fails(mst_shape_init(&shape, &params, &error), MUSTER_ERR_LIMIT, "larger than");
+}
+
 START_TEST(sizes_that_overflow_are_refused)
 {
-    const muster_pool_params huge[] = {
-        {.blocks = UINT64_MAX, .head_bytes = 2},
-        {.blocks = 1, .head_bytes = UINT64_MAX},
-        {SIZES, .block_stride = UINT64_MAX / 6},
-        {.blocks = 1,
-         .layers = 4,
-         .head_bytes = UINT64_C(1) << 62,
-         .order = "LBKTH",
-         .bases = pointers,
-         .base_count = 4},
-    };
-    mst_shape shape;
-    for (size_t i = 0; i < MST_COUNT(huge); i++)
-        assert_fails(mst_shape_init(&shape, &huge[i], &error), MUSTER_ERR_LIMIT, "larger than");
+    assert_too_large((muster_pool_params){.blocks = UINT64_MAX, .head_bytes = 2});
+    assert_too_large((muster_pool_params){.blocks = 1, .head_bytes = UINT64_MAX});
+    assert_too_large((muster_pool_params){SIZES, .block_stride = UINT64_MAX / 6});
+    assert_too_large((muster_pool_params){.layers = 4,
+                                          .head_bytes = UINT64_C(1) << 62,
+                                          .order = "LBKTH",
+                                          .bases = pointers,
+                                          .base_count = 4});
 }
 
 START_TEST(shapes_that_disagree_give_both_values)
