@@ -33,6 +33,8 @@ static const char *const status_names[MST_STATUS_COUNT] = {
     [MUSTER_ERR_TRANSPORT] = "transport",
 };
 
+const mst_error mst_out_of_memory = {MUSTER_ERR_RESOURCE, "out of memory"};
+
 const char *muster_status_name(muster_status status)
 {
     return (unsigned)status < MST_STATUS_COUNT ? status_names[status] : "unknown";

@@ -32,6 +32,8 @@ typedef struct mst_error {
 void mst_error_set(mst_error *error, muster_status status, const char *format, ...)
     MST_PRINTF(3, 4);
 
+extern const mst_error mst_out_of_memory;
+
 /* Puts "context: " before the text, and returns the status. */
 muster_status mst_error_within(mst_error *error, const char *format, ...) MST_PRINTF(2, 3);
 

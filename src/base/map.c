@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+static size_t index_of(const mst_map *map, uint64_t key)
+{
+    return (key * 0x9e3779b97f4a7c15U) >> (64 - map->bits);
+}
+
 static mst_map_node **bucket_of(mst_map *map, uint64_t key)
 {
-    if (!map->buckets)
-        return &map->only;
-    return &map->buckets[(key * 0x9e3779b97f4a7c15U) >> (64 - map->bits)];
+    return map->buckets ? &map->buckets[index_of(map, key)] : &map->only;
 }
 
 static void link_node(mst_map *map, mst_map_node *node)
@@ -67,9 +70,9 @@ static mst_map_node *first_with(mst_map_node *node, uint64_t key)
     return node;
 }
 
-mst_map_node *mst_map_find(mst_map *map, uint64_t key)
+mst_map_node *mst_map_find(const mst_map *map, uint64_t key)
 {
-    return first_with(*bucket_of(map, key), key);
+    return first_with(map->buckets ? map->buckets[index_of(map, key)] : map->only, key);
 }
 
 mst_map_node *mst_map_find_next(const mst_map_node *node)

@@ -21,7 +21,7 @@ typedef struct mst_map {
 void mst_map_reserve(mst_map *map, size_t count); /* spares it growing step by step */
 void mst_map_add(mst_map *map, mst_map_node *node, uint64_t key);
 void mst_map_remove(mst_map *map, mst_map_node *node); /* it must be in the map */
-mst_map_node *mst_map_find(mst_map *map, uint64_t key);
+mst_map_node *mst_map_find(const mst_map *map, uint64_t key);
 mst_map_node *mst_map_find_next(const mst_map_node *node); /* another with the same key */
 void mst_map_free(mst_map *map);                           /* not the items */
 

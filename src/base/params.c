@@ -79,3 +79,17 @@ muster_status mst_timeout_check(int64_t ms, mst_error *error)
                     "a timeout of %" PRId64 " ms is negative: for no limit, use MUSTER_FOREVER",
                     ms);
 }
+
+muster_status mst_timeout_from(const muster_options *options, int64_t fallback, int64_t *ms,
+                               mst_error *error)
+{
+    muster_options own;
+    *ms = fallback;
+    MST_TRY(mst_params_copy(&own, sizeof own, options, "muster_options", error));
+    MST_TRY(mst_timeout_check(own.timeout_ms, error));
+    if (own.flags || own.after || own.first_layer || own.layers || own.ticket || own.peer_rank ||
+        own.cuda_stream)
+        return mst_fail(error, MUSTER_ERR_INVALID, "this call's options may hold only a timeout");
+    *ms = own.timeout_ms ? own.timeout_ms : fallback;
+    return MUSTER_OK;
+}

@@ -268,3 +268,15 @@ void mst_settings_free(mst_settings *settings)
     free(settings->etcd_endpoints);
     settings->etcd_endpoints = NULL;
 }
+
+int64_t mst_settings_timeout(void)
+{
+    const mst_setting *setting = mst_setting_table;
+    while (setting->offset != FIELD(timeout_ms))
+        setting++;
+    mst_settings settings = {0};
+    mst_error ignored;
+    if (read_one(&settings, setting, NULL, &ignored) != MUSTER_OK)
+        parse_timeout(setting->fallback, &settings.timeout_ms);
+    return settings.timeout_ms;
+}

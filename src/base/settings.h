@@ -36,6 +36,9 @@ muster_status mst_settings_read(mst_settings *settings, const char *const *overr
                                 mst_error *error);
 void mst_settings_free(mst_settings *settings);
 
+/* The TIMEOUT setting, for a call that has no worker. */
+int64_t mst_settings_timeout(void);
+
 typedef struct mst_setting {
     const char *name;  /* without MUSTER_ */
     const char *alias; /* another variable that is read if ours is not set; or NULL */
