@@ -1,0 +1,260 @@
+#include "copy/flow.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "copy/host.h"
+
+enum {
+    COPY_SLICE = 512 << 10,
+    DIGEST_SLICE = 256 << 10, /* part of the wire format: both ends must step alike */
+    PACK_ALIGN = 64
+};
+
+/* ---- Building -------------------------------------------------------------------------------- */
+
+mst_part *mst_flow_add(mst_flow *flow)
+{
+    if (flow->count == flow->room) {
+        size_t room = 2 * flow->room + 1;
+        mst_part *parts = realloc(flow->parts, room * sizeof *parts);
+        if (!parts)
+            return NULL;
+        flow->parts = parts;
+        flow->room = room;
+    }
+    return memset(&flow->parts[flow->count++], 0, sizeof *flow->parts);
+}
+
+void mst_part_set_info(mst_part *part, mst_end end, const mst_pool_info *info)
+{
+    part->info[end] = info;
+    part->run[end].pool = info->name;
+    part->run[end].shape = &info->shape;
+}
+
+void mst_part_set_pool(mst_part *part, mst_end end, muster_pool *pool)
+{
+    mst_part_set_info(part, end, &pool->info);
+    part->pool[end] = pool;
+    part->bases[end] = pool->bases;
+}
+
+void *mst_flow_keep(mst_flow *flow, void *memory)
+{
+    mst_put(&flow->kept, &memory, sizeof memory);
+    if (!flow->kept.failed)
+        return memory;
+    free(memory);
+    return NULL;
+}
+
+muster_status mst_part_make_digests(mst_part *part, mst_end end, mst_error *error)
+{
+    if (!part->digests[end])
+        part->digests[end] = calloc(part->run[MST_TO].count + 1, sizeof(uint64_t));
+    return part->digests[end] ? MUSTER_OK : mst_no_memory(error);
+}
+
+static muster_status plan_part(mst_flow *flow, mst_part *part, mst_error *error)
+{
+    if (!part->run[MST_FROM].ids || !part->run[MST_TO].ids)
+        return mst_fail(error, MUSTER_ERR_INVALID, "the ids of the blocks are missing");
+    unsigned flags =
+        (flow->layered ? MST_PLAN_BY_LAYER : 0) | (flow->verify ? MST_PLAN_BY_BLOCK : 0);
+    MST_TRY(mst_plan_build(&part->plan, &part->run[MST_FROM], &part->run[MST_TO], &part->slice,
+                           flags, error));
+    mst_cursor_start(&part->cursor, &part->plan);
+    for (mst_end end = MST_FROM; flow->verify && end <= MST_TO; end++)
+        MST_TRY(mst_part_make_digests(part, end, error));
+    return MUSTER_OK;
+}
+
+muster_status mst_flow_plan(mst_flow *flow, mst_error *error)
+{
+    uint64_t runs = 0;
+    for (mst_part *part = flow->parts; part != flow->parts + flow->count; part++) {
+        MST_TRY(plan_part(flow, part, error));
+        flow->bytes += part->plan.bytes;
+        runs += part->plan.bytes / MST_MAX(part->plan.run_bytes, 1);
+    }
+    flow->left = flow->bytes;
+    flow->run_bytes = flow->bytes / MST_MAX(runs, 1);
+    flow->ready = flow->layered ? 0 : MST_ALL_LAYERS;
+    return MUSTER_OK;
+}
+
+void mst_flow_free(mst_flow *flow)
+{
+    for (size_t i = 0; i < flow->count; i++) {
+        mst_plan_free(&flow->parts[i].plan);
+        free(flow->parts[i].digests[MST_FROM]);
+        free(flow->parts[i].digests[MST_TO]);
+    }
+    for (size_t i = 0; i < flow->kept.size / sizeof(void *); i++)
+        free(((void **)(void *)flow->kept.data)[i]);
+    mst_buffer_free(&flow->kept);
+    free(flow->parts);
+    *flow = (mst_flow){0};
+}
+
+bool mst_flow_uses(const mst_flow *flow, mst_end end, const muster_pool *pool)
+{
+    for (size_t i = 0; i < flow->count; i++)
+        if (flow->parts[i].pool[end] == pool)
+            return true;
+    return false;
+}
+
+void mst_flow_pin(mst_flow *flow, mst_end end, bool pinned)
+{
+    for (size_t i = 0; i < flow->count; i++)
+        flow->parts[i].pool[end]->users += pinned ? 1 : -1;
+}
+
+bool mst_flow_changes_pool(const mst_flow *flow, size_t index, mst_end end)
+{
+    return index == 0 || flow->parts[index].info[end]->id != flow->parts[index - 1].info[end]->id;
+}
+
+/* ---- Layers ---------------------------------------------------------------------------------- */
+
+void mst_flow_set_ready(mst_flow *flow, uint32_t layers)
+{
+    flow->ready = MST_MAX(flow->ready, layers);
+    flow->current = 0;
+}
+
+static uint64_t bytes_ready(const mst_flow *flow, const mst_part *part)
+{
+    uint32_t layers = flow->ready - MST_MIN(flow->ready, part->slice.from_layer);
+    uint64_t end =
+        layers >= part->slice.layers ? part->plan.bytes : layers * part->plan.layer_bytes;
+    return end - MST_MIN(end, part->cursor.offset);
+}
+
+uint32_t mst_part_landed(const mst_part *part)
+{
+    if (part->landed == part->plan.bytes)
+        return part->slice.layers;
+    return part->plan.layer_bytes ? (uint32_t)(part->landed / part->plan.layer_bytes) : 0;
+}
+
+uint32_t mst_flow_landed(const mst_flow *flow)
+{
+    uint32_t layers = MST_ALL_LAYERS;
+    for (size_t i = 0; i < flow->count; i++) {
+        const mst_part *part = &flow->parts[i];
+        /* Until the flow is planned, a part has no cursor and seems empty. */
+        uint32_t landed = part->cursor.plan ? mst_part_landed(part) : 0;
+        if (landed < part->slice.layers)
+            layers = MST_MIN(layers, part->slice.to_layer + landed);
+    }
+    return layers;
+}
+
+/* ---- Moving ---------------------------------------------------------------------------------- */
+
+bool mst_flow_has_ready(mst_flow *flow)
+{
+    while (flow->current < flow->count && !bytes_ready(flow, &flow->parts[flow->current]))
+        flow->current++;
+    return flow->current < flow->count;
+}
+
+mst_part *mst_flow_take(mst_flow *flow, uint64_t most, uint64_t *size)
+{
+    if (!mst_flow_has_ready(flow))
+        return NULL;
+    mst_part *part = &flow->parts[flow->current];
+    uint64_t ready = bytes_ready(flow, part);
+    *size = MST_MIN(ready, most);
+    flow->left -= *size;
+    return part;
+}
+
+uint64_t mst_flow_copy(mst_flow *flow)
+{
+    uint64_t size;
+    mst_part *part = mst_flow_take(flow, COPY_SLICE, &size);
+    if (!part)
+        return 0;
+    mst_host_copy(&part->cursor, part->bases[MST_FROM], part->bases[MST_TO], size);
+    part->landed += size;
+    return size;
+}
+
+/* A chunk is a row of records, so many small moves still make one message. Each is a label, and
+ * from the next multiple of PACK_ALIGN the bytes. */
+typedef struct label {
+    uint32_t part, size;
+} label;
+
+static size_t after_label(size_t at)
+{
+    return (at + sizeof(label) + PACK_ALIGN - 1) / PACK_ALIGN * PACK_ALIGN;
+}
+
+size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room)
+{
+    size_t used = 0;
+    for (size_t start; (start = after_label(used)) < room;) {
+        uint64_t size;
+        mst_part *part = mst_flow_take(flow, room - start, &size);
+        if (!part)
+            break;
+        label about = {.part = (uint32_t)(part - flow->parts), .size = (uint32_t)size};
+        memset(chunk + used, 0, start - used);
+        memcpy(chunk + used, &about, sizeof about);
+        mst_host_gather(&part->cursor, part->bases[MST_FROM], chunk + start, size);
+        used = start + size;
+    }
+    return used;
+}
+
+muster_status mst_flow_unpack(mst_flow *flow, mst_reader chunk, mst_error *error)
+{
+    for (size_t whole = chunk.size; chunk.size;) {
+        size_t used = whole - chunk.size;
+        uint32_t index = mst_get_u32(&chunk), size = mst_get_u32(&chunk);
+        mst_get(&chunk, after_label(used) - used - sizeof(label));
+        const void *bytes = mst_get(&chunk, size);
+        mst_part *part = index < flow->count ? &flow->parts[index] : NULL;
+        if (!bytes || !part || size > part->plan.bytes - part->landed)
+            return mst_fail(error, MUSTER_ERR_TRANSPORT, "it sent bytes that were not asked for");
+        mst_host_scatter(&part->cursor, bytes, part->bases[MST_TO], size);
+        part->landed += size;
+        flow->left -= size;
+    }
+    return MUSTER_OK;
+}
+
+/* ---- Verifying ------------------------------------------------------------------------------- */
+
+bool mst_flow_digest(mst_flow *flow, mst_end end)
+{
+    if (!flow->verify || flow->digested[end] == flow->count)
+        return true;
+    mst_part *part = &flow->parts[flow->digested[end]];
+    mst_cursor *cursor = &flow->digesting[end];
+    if (cursor->plan != &part->plan)
+        mst_cursor_start(cursor, &part->plan);
+    uint64_t size = MST_MIN(part->plan.bytes - cursor->offset, DIGEST_SLICE);
+    mst_host_digest(cursor, end, part->bases[end], size, part->digests[end]);
+    flow->digested[end] += cursor->offset == part->plan.bytes;
+    return flow->digested[end] == flow->count;
+}
+
+muster_status mst_flow_compare(const mst_flow *flow, mst_error *error)
+{
+    for (size_t i = 0; flow->verify && i < flow->count; i++) {
+        const mst_run *to = &flow->parts[i].run[MST_TO];
+        for (size_t item = 0; item < to->count; item++)
+            if (mst_part_corrupt(&flow->parts[i], item))
+                return mst_fail(error, MUSTER_ERR_CORRUPT,
+                                "pool \"%s\": block %" PRIu64 " does not match its source",
+                                to->pool, to->ids[item]);
+    }
+    return MUSTER_OK;
+}
