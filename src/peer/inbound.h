@@ -1,0 +1,17 @@
+/* The destination's side of an offload from one rank. It waits for its offer, if it has a ticket;
+ * claims its cells, stopping earlier writers; and only then pulls, which finds out whether the
+ * sender still means it. It looks after itself. */
+#ifndef MST_INBOUND_H
+#define MST_INBOUND_H
+
+#include "peer/service.h"
+
+void mst_inbound_open(mst_service *service, mst_message *message);
+
+/* Stops those on a list of a service's or an offer's. Each leaves it once nothing writes. */
+void mst_inbounds_stop(mst_list *inbounds, const mst_error *why);
+
+/* The pool has no users, so no NIC writes to it, and these stop at once. */
+void mst_inbounds_evict(mst_site *site, const muster_pool *pool, const mst_error *why);
+
+#endif

@@ -1,0 +1,30 @@
+#include "peer/path.h"
+
+enum {
+    /* Below this a NIC spends longer on starting each read than packing would take. */
+    RDMA_RUN_BYTES = 16 << 10
+};
+
+unsigned mst_paths_open(const mst_site *site, const mst_reach *reach)
+{
+    unsigned ours = site->settings->paths, rdma = MST_PATH_BIT(MST_RDMA);
+    unsigned open = ours & reach->paths;
+    if (!reach->same_host)
+        open &= ~(MST_PATH_BIT(MST_MAPPED) | MST_PATH_BIT(MST_RING));
+    /* An emulated read has no bounds check, and a bad one crashes the owner. */
+    if (!reach->remote_reads && !(ours == rdma && reach->paths == rdma))
+        open &= ~rdma;
+    return open;
+}
+
+mst_path mst_path_choose(unsigned open, bool mappable, uint64_t run_bytes)
+{
+    if (!mappable)
+        open &= ~MST_PATH_BIT(MST_MAPPED);
+    if (run_bytes < RDMA_RUN_BYTES && open & MST_PATH_BIT(MST_PACKED))
+        open &= ~MST_PATH_BIT(MST_RDMA);
+    mst_path path = MST_MAPPED;
+    while (path < MST_PATHS && !(open & MST_PATH_BIT(path)))
+        path++;
+    return path;
+}

@@ -1,0 +1,87 @@
+/* `mapped`: the reader maps the source and copies. The owner hears of it only if it has to say
+ * which layers are ready, or has yet to show that it is alive. */
+#include "link/mapping.h"
+#include "peer/pull.h"
+
+/* The first is the page of the loan's word, and the others are pools. */
+static mst_mapping **mappings_of(const mst_pull *pull, size_t *count)
+{
+    *count = pull->held.size / sizeof(mst_mapping *);
+    return (mst_mapping **)(void *)pull->held.data;
+}
+
+static muster_status hold(mst_pull *pull, const mst_segment_key *key, mst_mapping **mapping,
+                          mst_error *error)
+{
+    MST_TRY(mst_mapping_hold(pull->port.conn, key, mapping, error));
+    mst_put(&pull->held, mapping, sizeof *mapping);
+    if (!pull->held.failed)
+        return MUSTER_OK;
+    mst_mapping_release(*mapping);
+    return mst_no_memory(error);
+}
+
+static muster_status revoked(const mst_pull *pull, mst_error *error)
+{
+    return mst_fail(error, pull->gone->status, "%s", pull->gone->text);
+}
+
+static muster_status pool_gone(const mst_part *part, mst_error *error)
+{
+    return mst_fail(error, MUSTER_ERR_EXPIRED, "pool \"%s\" was destroyed",
+                    part->info[MST_FROM]->name);
+}
+
+static muster_status begin(mst_pull *pull, mst_error *error)
+{
+    mst_mapping *mapping;
+    if (hold(pull, &pull->terms.word.page, &mapping, error))
+        return error->status == MUSTER_ERR_EXPIRED ? revoked(pull, error) : error->status;
+    if (!mst_word_stands(&pull->terms.word, &mapping->segment))
+        return revoked(pull, error);
+    for (size_t i = 0; i < pull->flow->count; i++) {
+        mst_part *part = &pull->flow->parts[i];
+        if (mst_flow_changes_pool(pull->flow, i, MST_FROM) &&
+            hold(pull, &part->info[MST_FROM]->segment, &mapping, error))
+            return error->status == MUSTER_ERR_EXPIRED ? pool_gone(part, error) : error->status;
+        part->bases[MST_FROM] = &mapping->segment.data;
+    }
+    pull->may_move = !pull->terms.layered && mst_conn_reach(pull->port.conn)->answered;
+    if (!pull->may_move)
+        mst_pull_open(pull);
+    return MUSTER_OK;
+}
+
+static bool move(mst_pull *pull)
+{
+    uint64_t bytes = mst_flow_copy(pull->flow);
+    if (bytes)
+        mst_pull_landed(pull, MST_MAPPED, bytes);
+    return bytes && pull->flow->left;
+}
+
+static muster_status confirm(mst_pull *pull, mst_error *error)
+{
+    if (!mst_flow_digest(pull->flow, MST_FROM))
+        return MUSTER_PENDING;
+    size_t count;
+    mst_mapping **mapping = mappings_of(pull, &count);
+    if (!mst_word_stands(&pull->terms.word, &(*mapping)->segment))
+        return revoked(pull, error);
+    for (size_t i = 0; i < pull->flow->count; i++)
+        if (mst_flow_changes_pool(pull->flow, i, MST_FROM) &&
+            !mst_segment_sealed(&(*++mapping)->segment))
+            return pool_gone(&pull->flow->parts[i], error);
+    return MUSTER_OK;
+}
+
+static void release(mst_pull *pull)
+{
+    size_t count;
+    mst_mapping **mappings = mappings_of(pull, &count);
+    for (size_t i = 0; i < count; i++)
+        mst_mapping_release(mappings[i]);
+}
+
+const mst_path_ops mst_mapped_path = {
+    .begin = begin, .move = move, .confirm = confirm, .release = release};

@@ -1,0 +1,42 @@
+/* The conversations between two ranks' workers. Each starts with a dial, and ends when either side
+ * hangs up: with OK, or with the failure. Bytes are written only by the worker that owns them. */
+#ifndef MST_PROTOCOL_H
+#define MST_PROTOCOL_H
+
+enum {
+    /* To a group's service. It stays open, so that its end tells of the group's. */
+    MST_GREET,
+    MST_WELCOME,
+
+    /* To the service of an offer's first rank: ticket, flags. The bidder hangs up with the verdict
+     * of its transfer. */
+    MST_BID,
+    MST_GRANTED,
+
+    /* To a service: ticket, flow. The answer waits for the offer. */
+    MST_LOOK_UP,
+    MST_TERMS, /* the loan's terms; then the ids of each part that had none */
+
+    /* To a service, "pull this from me": ticket or "", the terms of a loan, flow. */
+    MST_PUSH,
+    MST_DIGESTS, /* before a CORRUPT hang-up: both ends' digests of each part */
+
+    /* To a loan: path, flow. */
+    MST_OPEN,
+    MST_READY,     /* mapped and rdma: how many layers may be read */
+    MST_KEYS,      /* rdma: the region of each part whose pool is not that of the one before */
+    MST_REVOKED,   /* rdma: status, text. The pin lasts until the reader hangs up */
+    MST_BY_RING,   /* a chunk */
+    MST_BY_PACKED, /* a chunk */
+    MST_CONFIRM,   /* the reader has it all: was the loan still good? */
+    MST_CONFIRMED  /* with MUSTER_VERIFY, the source's digests of each part */
+};
+
+/* Of MST_BID. */
+enum {
+    MST_BID_READS = 1 << 0,
+    MST_BID_WRITES = 1 << 1,
+    MST_BID_FINAL = 1 << 2 /* without MUSTER_MORE */
+};
+
+#endif

@@ -1,0 +1,237 @@
+#include "peer/pull.h"
+
+#include "peer/protocol.h"
+
+/* Reads from a stopped owner never end where UCX emulates them. Closing the connection ends them.
+ */
+#define DRAIN_TIME (500 * MST_MS)
+
+const mst_error mst_group_gone = {MUSTER_ERR_PEER_LOST, "its group was destroyed, or restarted"};
+const mst_error mst_offer_gone = {MUSTER_ERR_EXPIRED, "the offer has ended"};
+
+static const mst_path_ops *const paths[MST_PATHS] = {[MST_MAPPED] = &mst_mapped_path,
+                                                     [MST_RING] = &mst_staged_path,
+                                                     [MST_RDMA] = &mst_rdma_path,
+                                                     [MST_PACKED] = &mst_staged_path};
+
+/* ---- Ending ---------------------------------------------------------------------------------- */
+
+static void release_path(mst_pull *pull)
+{
+    if (pull->ops && pull->ops->release)
+        pull->ops->release(pull);
+    pull->ops = NULL;
+    mst_buffer_free(&pull->held);
+}
+
+static void finish(mst_task *task)
+{
+    mst_pull *pull = MST_OWNER(task, mst_pull, end);
+    mst_timer_stop(pull->site->loop, &pull->give_up);
+    mst_task_cancel(&pull->reads.drained);
+    mst_port_close(&pull->port, &pull->error);
+    release_path(pull);
+    pull->done(pull);
+}
+
+static void give_up(mst_timer *timer)
+{
+    mst_pull *pull = MST_OWNER(timer, mst_pull, give_up);
+    mst_conn_fail(pull->reads.conn, "remote reads do not end");
+}
+
+void mst_pull_stop(mst_pull *pull, const mst_error *why)
+{
+    if (pull->ended)
+        return;
+    pull->ended = true;
+    mst_error_set(&pull->error, why ? why->status : MUSTER_OK, "%s", why ? why->text : "");
+    mst_task_cancel(&pull->task);
+    pull->end.run = finish;
+    pull->give_up.fire = give_up;
+    if (pull->reads.pending)
+        mst_timer_start(pull->site->loop, &pull->give_up, mst_now() + DRAIN_TIME);
+    else
+        mst_task_post(pull->site->loop, &pull->end);
+}
+
+/* ---- Moving ---------------------------------------------------------------------------------- */
+
+static void resume(mst_pull *pull)
+{
+    mst_task_post_slice(pull->site->loop, &pull->task);
+}
+
+void mst_pull_landed(mst_pull *pull, mst_path path, uint64_t bytes)
+{
+    pull->site->stats.bytes_in[path] += bytes;
+    if (pull->landed)
+        pull->landed(pull);
+    mst_loop_notify(pull->site->loop);
+}
+
+void mst_pull_ask(mst_pull *pull)
+{
+    if (!pull->asked)
+        mst_port_send(&pull->port, MST_CONFIRM, NULL);
+    pull->asked = true;
+}
+
+static void check(mst_pull *pull)
+{
+    mst_error error;
+    muster_status status = pull->ops->confirm(pull, &error);
+    if (status == MUSTER_PENDING || (status == MUSTER_OK && !mst_flow_digest(pull->flow, MST_TO)))
+        resume(pull);
+    else if (status != MUSTER_OK)
+        mst_pull_stop(pull, &error);
+    else if (pull->asked == pull->answered)
+        mst_pull_stop(pull, mst_flow_compare(pull->flow, &error) ? &error : NULL);
+}
+
+static void work(mst_task *task)
+{
+    mst_pull *pull = MST_OWNER(task, mst_pull, task);
+    if (!pull->may_move || pull->reads.pending || pull->reads.failed)
+        return;
+    if (pull->ops->move && pull->ops->move(pull))
+        resume(pull);
+    else if (!pull->flow->left)
+        check(pull);
+}
+
+static void on_drained(mst_task *task)
+{
+    mst_pull *pull = MST_OWNER(task, mst_pull, reads.drained);
+    if (pull->reads.pending)
+        return;
+    if (pull->ended)
+        mst_task_post(pull->site->loop, &pull->end);
+    else
+        resume(pull);
+}
+
+static muster_status handle(mst_pull *pull, mst_message *message, mst_error *error)
+{
+    if (message->kind == MST_READY) {
+        mst_flow_set_ready(pull->flow, mst_get_u32(&message->body));
+        pull->may_move = true;
+        return MUSTER_OK;
+    }
+    if (message->kind == MST_CONFIRMED && pull->asked) {
+        pull->answered = true;
+        return mst_get_digests(&message->body, pull->flow, MST_FROM, error);
+    }
+    if (pull->ops->message)
+        return pull->ops->message(pull, message, error);
+    return mst_unexpected(message, error);
+}
+
+static void on_message(mst_port *port, mst_message *message)
+{
+    mst_pull *pull = MST_OWNER(port, mst_pull, port);
+    mst_error error;
+    if (pull->ended)
+        return;
+    if (handle(pull, message, &error))
+        mst_pull_stop(pull, &error);
+    else
+        resume(pull);
+}
+
+static void on_lost(mst_port *port, const mst_error *error)
+{
+    mst_pull *pull = MST_OWNER(port, mst_pull, port);
+    mst_pull_stop(pull, error->status == MUSTER_OK ? pull->gone : error);
+}
+
+/* ---- Starting -------------------------------------------------------------------------------- */
+
+void mst_pull_open(mst_pull *pull)
+{
+    mst_buffer *body = mst_link_draft(pull->site->link);
+    mst_put_u32(body, pull->path);
+    mst_put_flow(body, pull->flow);
+    mst_port_dial(&pull->port, pull->terms.port, pull->gone, MST_OPEN, body);
+}
+
+static bool is_mappable(const mst_pull *pull)
+{
+    for (size_t i = 0; i < pull->flow->count; i++)
+        if (!pull->flow->parts[i].info[MST_FROM]->segment.seal)
+            return false;
+    return pull->terms.word.page.seal != 0;
+}
+
+static muster_status take_best_path(mst_pull *pull, mst_error *error)
+{
+    const mst_reach *reach = mst_conn_reach(pull->port.conn);
+    unsigned open = mst_paths_open(pull->site, reach);
+    bool mappable = is_mappable(pull), tried = false;
+    while ((pull->path = mst_path_choose(open, mappable, pull->flow->run_bytes)) != MST_PATHS) {
+        pull->ops = paths[pull->path];
+        if (pull->ops->begin(pull, error) == MUSTER_OK)
+            return MUSTER_OK;
+        release_path(pull);
+        mst_log(MST_INFO, "cannot use the %s path: %s", mst_path_names[pull->path], error->text);
+        open &= ~MST_PATH_BIT(pull->path);
+        tried = true;
+    }
+    if (tried)
+        return error->status;
+    return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
+                    "no path that MUSTER_PATHS allows on both sides reaches %s on %s",
+                    mappable ? "memory" : "the caller's own memory",
+                    reach->same_host ? "this host" : "another host");
+}
+
+void mst_pull_start(mst_pull *pull, mst_conn *conn, const mst_terms *terms)
+{
+    static const mst_port_ops ops = {.message = on_message, .lost = on_lost};
+    pull->terms = *terms;
+    pull->task.run = work;
+    pull->reads.drained.run = on_drained;
+    mst_port_tie(&pull->port, &ops, conn);
+    mst_error error;
+    if (take_best_path(pull, &error))
+        mst_pull_stop(pull, &error);
+    else
+        resume(pull);
+}
+
+static muster_status read_terms(mst_pull *pull, mst_message *message, mst_error *error)
+{
+    pull->terms = mst_get_terms(&message->body);
+    for (size_t i = 0; i < pull->flow->count; i++) {
+        mst_run *from = &pull->flow->parts[i].run[MST_FROM];
+        if (!from->ids)
+            from->ids = mst_flow_keep(pull->flow, mst_get_u64s(&message->body, from->count));
+    }
+    if (message->kind != MST_TERMS || message->body.failed)
+        return mst_unexpected(message, error);
+    pull->flow->layered = pull->terms.layered;
+    return mst_flow_plan(pull->flow, error);
+}
+
+static void on_terms(mst_port *port, mst_message *message)
+{
+    mst_pull *pull = MST_OWNER(port, mst_pull, port);
+    mst_error error;
+    mst_port_close(port, NULL);
+    if (pull->ended)
+        return;
+    if (read_terms(pull, message, &error))
+        mst_pull_stop(pull, &error);
+    else
+        mst_pull_start(pull, message->conn, &pull->terms);
+}
+
+void mst_pull_start_offered(mst_pull *pull, mst_conn *conn, uint64_t service, const char *ticket)
+{
+    static const mst_port_ops ops = {.message = on_terms, .lost = on_lost};
+    mst_buffer *body = mst_link_draft(pull->site->link);
+    mst_put_string(body, ticket);
+    mst_put_flow(body, pull->flow);
+    mst_port_tie(&pull->port, &ops, conn);
+    mst_port_dial(&pull->port, service, &mst_group_gone, MST_LOOK_UP, body);
+}

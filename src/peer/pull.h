@@ -1,0 +1,52 @@
+/* The reader's side of a flow: brings it from one peer's loan into our pools. */
+#ifndef MST_PULL_H
+#define MST_PULL_H
+
+#include "link/rdma.h"
+#include "peer/loan.h"
+#include "peer/path.h"
+
+/* Zero it, and set the first fields. */
+struct mst_pull {
+    mst_site *site;
+    mst_flow *flow;        /* with our pools at the destination */
+    const mst_error *gone; /* what it fails with if the loan has been revoked */
+    /* Runs once, from a task, when nothing writes any more. It may free the pull. */
+    void (*done)(mst_pull *pull);
+    void (*landed)(mst_pull *pull); /* optional: more has landed */
+
+    mst_error error; /* the result */
+
+    /* For the paths. */
+    mst_port port;
+    mst_terms terms;
+    mst_path path;
+    const mst_path_ops *ops;
+    bool may_move; /* not before the owner's first answer, where one is needed */
+    bool asked, answered, ended;
+    mst_buffer held; /* the path's mappings or windows */
+    mst_reads reads;
+    mst_timer give_up;
+    mst_task task, end;
+};
+
+/* From a loan whose terms are known; the flow is planned. */
+void mst_pull_start(mst_pull *pull, mst_conn *conn, const mst_terms *terms);
+
+/* From the offer under `ticket` at a group's service, once there is one. Plans the flow then. */
+void mst_pull_start_offered(mst_pull *pull, mst_conn *conn, uint64_t service, const char *ticket);
+
+/* Ends it with `why`, unless it has ended. From here on it writes nothing but what a NIC has under
+ * way. */
+void mst_pull_stop(mst_pull *pull, const mst_error *why);
+
+/* For the paths. */
+void mst_pull_open(mst_pull *pull);
+void mst_pull_ask(mst_pull *pull); /* once: has the owner confirm, and send its digests */
+void mst_pull_landed(mst_pull *pull, mst_path path, uint64_t bytes);
+
+/* What a dial is lost with if a group's service is not there, and a transfer if its offer is not.
+ */
+extern const mst_error mst_group_gone, mst_offer_gone;
+
+#endif

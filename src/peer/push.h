@@ -1,0 +1,21 @@
+/* The sender's side of an offload to one rank: asks it to pull a flow from our loan. */
+#ifndef MST_PUSH_H
+#define MST_PUSH_H
+
+#include "peer/loan.h"
+
+typedef struct mst_push {
+    mst_flow *flow; /* not planned; after CORRUPT, it has both ends' digests */
+    void (*done)(struct mst_push *push, const mst_error *result);
+    mst_port port;
+    bool digested;
+} mst_push;
+
+/* `ticket` may be NULL. */
+void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, const mst_loan *loan,
+                    const char *ticket);
+
+/* `done` does not run. Only revoking the loan makes sure that no more is read. */
+void mst_push_stop(mst_push *push, const mst_error *why);
+
+#endif

@@ -1,0 +1,104 @@
+#include "peer/site.h"
+
+#include <string.h>
+
+#include "link/mapping.h"
+#include "link/rdma.h"
+#include "peer/inbound.h"
+#include "peer/source.h"
+
+#define DRAIN_TIME MST_SECOND
+
+void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings)
+{
+    *site = (mst_site){.loop = loop, .settings = settings};
+    mst_list_init(&site->pools);
+    mst_list_init(&site->sources);
+    mst_list_init(&site->inbounds);
+}
+
+muster_status mst_site_link(mst_site *site, mst_error *error)
+{
+    if (site->link)
+        return MUSTER_OK;
+    return mst_link_create(site->loop, site->settings, &site->stats, &site->link, error);
+}
+
+static bool is_quiet(void *argument)
+{
+    mst_site *site = argument;
+    return mst_list_empty(&site->inbounds);
+}
+
+void mst_site_close(mst_site *site)
+{
+    mst_link_shut(site->link);
+    mst_loop_wait(site->loop, is_quiet, site, mst_now() + DRAIN_TIME);
+    MST_LIST_EACH (node, &site->pools)
+        mst_region_destroy(MST_OWNER(node, muster_pool, node)->region);
+    mst_link_destroy(site->link);
+    MST_LIST_EACH (node, &site->pools)
+        mst_pool_destroy(MST_OWNER(node, muster_pool, node));
+    mst_board_free(&site->board);
+    mst_map_free(&site->claims);
+}
+
+static muster_pool *pool_named(const mst_site *site, const char *name)
+{
+    MST_LIST_EACH (node, &site->pools) {
+        muster_pool *pool = MST_OWNER(node, muster_pool, node);
+        if (strcmp(pool->info.name, name) == 0)
+            return pool;
+    }
+    return NULL;
+}
+
+muster_status mst_site_add_pool(mst_site *site, muster_pool *pool, mst_error *error)
+{
+    if (pool_named(site, pool->info.name))
+        return mst_fail(error, MUSTER_ERR_ID_NOT_UNIQUE, "this worker has a pool \"%s\" already",
+                        pool->info.name);
+    mst_list_append(&site->pools, &pool->node);
+    site->pool_changes++;
+    return MUSTER_OK;
+}
+
+muster_status mst_site_remove_pool(mst_site *site, muster_pool *pool, mst_error *error)
+{
+    if (pool->users)
+        return mst_fail(error, MUSTER_ERR_BUSY,
+                        "pool \"%s\" is in use by an unfinished request, or pinned by a peer",
+                        pool->info.name);
+    mst_error gone;
+    mst_error_set(&gone, MUSTER_ERR_EXPIRED, "pool \"%s\" was destroyed", pool->info.name);
+    mst_sources_evict(site, pool, &gone);
+    mst_inbounds_evict(site, pool, &gone);
+    mst_region_destroy(pool->region);
+    pool->region = NULL;
+    if (site->link && pool->info.segment.seal)
+        mst_link_unmap(site->link, &pool->info.segment);
+    mst_list_remove(&pool->node);
+    site->pool_changes++;
+    return MUSTER_OK;
+}
+
+muster_status mst_site_find_pool(const mst_site *site, const char *name, muster_pool **pool,
+                                 mst_error *error)
+{
+    *pool = pool_named(site, name);
+    if (!*pool)
+        return mst_fail(error, MUSTER_ERR_NOT_FOUND,
+                        "no pool \"%s\": call muster_pool_create first", name);
+    return MUSTER_OK;
+}
+
+muster_status mst_site_bind(const mst_site *site, mst_part *part, mst_end end, bool even_hidden,
+                            mst_error *error)
+{
+    muster_pool *pool = pool_named(site, part->info[end]->name);
+    if (!pool || pool->info.id != part->info[end]->id || (pool->info.hidden && !even_hidden))
+        return mst_fail(error, MUSTER_ERR_EXPIRED,
+                        "pool \"%s\" was destroyed since the card was made", part->info[end]->name);
+    mst_part_set_pool(part, end, pool);
+    return MUSTER_OK;
+}

@@ -1,0 +1,44 @@
+/* A worker as its peers meet it: its pools, its link, and the work that it does for them. */
+#ifndef MST_SITE_H
+#define MST_SITE_H
+
+#include "copy/flow.h"
+#include "link/link.h"
+#include "peer/board.h"
+
+typedef struct mst_site {
+    mst_loop *loop;
+    const mst_settings *settings;
+    mst_stats stats;
+    mst_link *link; /* NULL until mst_site_link */
+
+    mst_list pools;
+    uint64_t pool_changes;
+
+    mst_board board;
+    mst_list sources, inbounds;
+    mst_map claims;
+} mst_site;
+
+void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings);
+
+/* Once its groups are gone. Drives the loop for a bounded time, and destroys the pools. */
+void mst_site_close(mst_site *site);
+
+/* Sets UCX up, if that has not been done. */
+muster_status mst_site_link(mst_site *site, mst_error *error);
+
+muster_status mst_site_add_pool(mst_site *site, muster_pool *pool, mst_error *error);
+
+/* BUSY if it has users. Otherwise ends the peers' transfers with it; then destroy it. */
+muster_status mst_site_remove_pool(mst_site *site, muster_pool *pool, mst_error *error);
+
+muster_status mst_site_find_pool(const mst_site *site, const char *name, muster_pool **pool,
+                                 mst_error *error);
+
+/* Puts our own pool at one end of a part that a peer described. EXPIRED if it is gone; a hidden one
+ * is, unless `even_hidden`. */
+muster_status mst_site_bind(const mst_site *site, mst_part *part, mst_end end, bool even_hidden,
+                            mst_error *error);
+
+#endif

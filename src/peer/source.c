@@ -1,0 +1,213 @@
+#include "peer/source.h"
+
+#include <stdlib.h>
+
+#include "link/rdma.h"
+#include "peer/path.h"
+#include "peer/protocol.h"
+
+typedef struct source {
+    mst_site *site;
+    mst_loan *loan; /* NULL once it is revoked: only a pinned source outlives that */
+    mst_list of_loan, of_site;
+    mst_port port;
+    mst_flow flow;
+    mst_path path;
+    mst_task task;
+    bool pinned, confirming;
+} source;
+
+static void end(source *self, const mst_error *error)
+{
+    if (self->pinned)
+        mst_flow_pin(&self->flow, MST_FROM, false);
+    mst_port_close(&self->port, error);
+    mst_task_cancel(&self->task);
+    mst_list_remove(&self->of_loan);
+    mst_list_remove(&self->of_site);
+    mst_flow_free(&self->flow);
+    free(self);
+}
+
+static bool is_staged(const source *self)
+{
+    return self->path == MST_RING || self->path == MST_PACKED;
+}
+
+/* ---- Serving --------------------------------------------------------------------------------- */
+
+/* Returns whether to go on at once; otherwise `writable` or more layers will call for it. */
+static bool send_chunk(source *self)
+{
+    if (!mst_flow_has_ready(&self->flow))
+        return false;
+    char *chunk = mst_chunk_reserve(&self->port, self->path);
+    if (!chunk)
+        return false;
+    uint64_t before = self->flow.left;
+    size_t size = mst_flow_pack(&self->flow, chunk, MST_CHUNK);
+    mst_chunk_send(&self->port, self->path, self->path == MST_RING ? MST_BY_RING : MST_BY_PACKED,
+                   size);
+    self->site->stats.bytes_out[self->path] += before - self->flow.left;
+    return self->flow.left || self->flow.verify;
+}
+
+static void confirm(source *self)
+{
+    mst_buffer *body = mst_link_draft(self->site->link);
+    mst_put_digests(body, &self->flow, MST_FROM);
+    mst_port_send(&self->port, MST_CONFIRMED, body);
+    self->confirming = false;
+    if (!self->pinned)
+        return;
+    /* Its reads are over, so the pool is free before the reader can tell anyone of its result. */
+    mst_flow_pin(&self->flow, MST_FROM, false);
+    self->pinned = false;
+    self->site->stats.bytes_out[MST_RDMA] += self->flow.bytes;
+}
+
+static void work(mst_task *task)
+{
+    source *self = MST_OWNER(task, source, task);
+    bool again = is_staged(self) && self->flow.left ? send_chunk(self)
+                                                    : !mst_flow_digest(&self->flow, MST_FROM);
+    if (again)
+        mst_task_post_slice(self->site->loop, task);
+    else if (self->confirming && (!is_staged(self) || !self->flow.left))
+        confirm(self);
+}
+
+static void advance(source *self)
+{
+    mst_flow_set_ready(&self->flow, self->loan->ready);
+    if (is_staged(self)) {
+        mst_task_post_slice(self->site->loop, &self->task);
+        return;
+    }
+    mst_buffer *body = mst_link_draft(self->site->link);
+    mst_put_u32(body, self->loan->ready);
+    mst_port_send(&self->port, MST_READY, body);
+}
+
+static void on_writable(mst_port *port)
+{
+    source *self = MST_OWNER(port, source, port);
+    mst_task_post_slice(self->site->loop, &self->task);
+}
+
+static void on_message(mst_port *port, mst_message *message)
+{
+    source *self = MST_OWNER(port, source, port);
+    if (message->kind == MST_CONFIRM && self->loan) {
+        self->confirming = true;
+        mst_task_post_slice(self->site->loop, &self->task);
+    }
+}
+
+static void on_lost(mst_port *port, const mst_error *error)
+{
+    (void)error;
+    end(MST_OWNER(port, source, port), NULL);
+}
+
+/* ---- Opening --------------------------------------------------------------------------------- */
+
+static muster_status pin(source *self, mst_error *error)
+{
+    mst_buffer *body = mst_link_draft(self->site->link);
+    for (size_t i = 0; i < self->flow.count; i++) {
+        muster_pool *pool = self->flow.parts[i].pool[MST_FROM];
+        const mst_shape *shape = &pool->info.shape;
+        if (!pool->region)
+            MST_TRY(mst_region_create(self->site->link, pool->bases, shape->base_count,
+                                      shape->base_bytes, &pool->region, error));
+        if (mst_flow_changes_pool(&self->flow, i, MST_FROM))
+            mst_put_region(body, pool->region);
+    }
+    mst_flow_pin(&self->flow, MST_FROM, true);
+    self->pinned = true;
+    mst_port_send(&self->port, MST_KEYS, body);
+    return MUSTER_OK;
+}
+
+static muster_status settle_path(source *self, uint32_t asked, mst_error *error)
+{
+    mst_conn *conn = self->port.conn;
+    unsigned open = mst_paths_open(self->site, mst_conn_reach(conn));
+    if (asked == MST_RING && !mst_ring_usable(conn))
+        asked = MST_PACKED;
+    if (asked >= MST_PATHS || !(open & MST_PATH_BIT(asked)))
+        return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
+                        "it cannot serve the path that was asked for: see MUSTER_PATHS");
+    self->path = (mst_path)asked;
+    return MUSTER_OK;
+}
+
+static muster_status begin(source *self, mst_message *message, mst_error *error)
+{
+    MST_TRY(settle_path(self, mst_get_u32(&message->body), error));
+    MST_TRY(mst_get_flow(&message->body, &self->flow, error));
+    if (message->kind != MST_OPEN || self->flow.layered != self->loan->terms.layered)
+        return mst_fail(error, MUSTER_ERR_TRANSPORT, "the request does not fit the loan's terms");
+    MST_TRY(mst_loan_admit(self->loan, &self->flow, error));
+    MST_TRY(mst_flow_plan(&self->flow, error));
+    if (self->path == MST_RDMA)
+        MST_TRY(pin(self, error));
+    advance(self);
+    return MUSTER_OK;
+}
+
+void mst_source_open(mst_loan *loan, mst_message *message)
+{
+    static const mst_port_ops ops = {on_message, on_lost, on_writable};
+    mst_error error;
+    source *self = calloc(1, sizeof *self);
+    if (!self) {
+        mst_refuse(message, &mst_out_of_memory);
+        return;
+    }
+    self->site = loan->site;
+    self->loan = loan;
+    self->task.run = work;
+    mst_list_append(&loan->sources, &self->of_loan);
+    mst_list_append(&loan->site->sources, &self->of_site);
+    mst_port_accept(&self->port, &ops, message);
+    if (begin(self, message, &error)) {
+        loan->site->stats.messages_refused++;
+        end(self, &error);
+    }
+}
+
+/* ---- All of a loan's, or of a pool's --------------------------------------------------------- */
+
+void mst_sources_advance(mst_loan *loan)
+{
+    MST_LIST_EACH (node, &loan->sources)
+        advance(MST_OWNER(node, source, of_loan));
+}
+
+void mst_sources_revoke(mst_loan *loan, const mst_error *why)
+{
+    for (mst_list *node; (node = mst_list_take(&loan->sources));) {
+        source *self = MST_OWNER(node, source, of_loan);
+        if (!self->pinned) {
+            end(self, why);
+            continue;
+        }
+        self->loan = NULL;
+        mst_task_cancel(&self->task);
+        mst_buffer *body = mst_link_draft(self->site->link);
+        mst_put_u32(body, why->status);
+        mst_put_string(body, why->text);
+        mst_port_send(&self->port, MST_REVOKED, body);
+    }
+}
+
+void mst_sources_evict(mst_site *site, const muster_pool *pool, const mst_error *why)
+{
+    MST_LIST_EACH (node, &site->sources) {
+        source *self = MST_OWNER(node, source, of_site);
+        if (mst_flow_uses(&self->flow, MST_FROM, pool))
+            end(self, why);
+    }
+}
