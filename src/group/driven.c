@@ -1,0 +1,143 @@
+#include "group/driven.h"
+
+#include "group/group.h"
+
+/* ---- The driver ------------------------------------------------------------------------------ */
+
+static bool has_blocks(const mst_site *site)
+{
+    MST_LIST_EACH (node, &site->pools)
+        if (MST_OWNER(node, muster_pool, node)->info.shape.extent[MST_BLOCK])
+            return true;
+    return false;
+}
+
+static void set_first_actor(muster_group *group, int rank)
+{
+    if (rank != group->first_actor)
+        mst_members_forget(&group->members);
+    group->first_actor = rank;
+}
+
+muster_status mst_driven_drive(muster_group *group, mst_error *error)
+{
+    if (group->tree.rank != 0)
+        return mst_fail(error, MUSTER_ERR_INVALID, "only rank 0 drives: rank %d calls muster_serve",
+                        group->tree.rank);
+    if (group->driven.role == MST_DRIVER)
+        return MUSTER_OK;
+    if (!mst_list_empty(&group->rounds.ballot.votes))
+        return mst_fail(error, MUSTER_ERR_BUSY, "wait for the group's open operations first");
+    group->driven.role = MST_DRIVER;
+    set_first_actor(group, group->tree.size > 1 && !has_blocks(group->site));
+    return MUSTER_OK;
+}
+
+muster_status mst_driven_check(const muster_group *group, const mst_call *call, mst_error *error)
+{
+    const char *what = call->kind == MST_CALL_ALLGATHER ? "muster_allgather"
+                       : call->flags & MUSTER_LAYERED   ? "MUSTER_LAYERED"
+                       : call->flags & MUSTER_PEER_RANK ? "MUSTER_PEER_RANK"
+                       : call->flags & MUSTER_PER_RANK  ? "MUSTER_PER_RANK"
+                                                        : NULL;
+    if (group->driven.role != MST_DRIVER || !what)
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_INVALID,
+                    "%s needs each rank's own say, which a driven group does not have", what);
+}
+
+/* The start of a message about `op`; or NULL if there is nobody to tell. */
+static mst_buffer *draft_about(const mst_op *op)
+{
+    if (op->group->driven.role != MST_DRIVER || !op->group->tree.link)
+        return NULL;
+    mst_buffer *body = mst_link_draft(op->group->tree.link);
+    mst_put_u64(body, op->vote.number);
+    return body;
+}
+
+void mst_driven_announce(const mst_op *op, int64_t timeout_ms)
+{
+    mst_buffer *body = draft_about(op);
+    if (!body)
+        return;
+    mst_call call = op->call;
+    call.timeout_ms = timeout_ms;
+    mst_put_u32(body, (uint32_t)op->group->first_actor);
+    mst_put_call(body, &call);
+    mst_tree_flood(&op->group->tree, NULL, MST_TREE_CALL, body);
+}
+
+void mst_driven_extend(const mst_op *op, mst_time deadline)
+{
+    mst_buffer *body = draft_about(op);
+    if (!body)
+        return;
+    mst_put_u64(body, (uint64_t)mst_ms_until(deadline));
+    mst_tree_flood(&op->group->tree, NULL, MST_TREE_EXTEND, body);
+}
+
+/* ---- The others ------------------------------------------------------------------------------ */
+
+static void obey(muster_group *group, unsigned kind, mst_reader body)
+{
+    uint64_t number = mst_get_u64(&body);
+    if (kind == MST_TREE_EXTEND) {
+        mst_op *op = mst_rounds_find(&group->rounds, number);
+        if (op)
+            mst_op_set_deadline(op, mst_deadline((int64_t)mst_get_u64(&body)));
+        return;
+    }
+    if (number < group->rounds.ballot.submitted)
+        return; /* this rank took that turn with a call of its own, and the two are compared */
+    mst_error error;
+    if (number > group->rounds.ballot.submitted) {
+        mst_error_set(&error, MUSTER_ERR_MISMATCH,
+                      "it made fewer collective calls before muster_serve than rank 0 before "
+                      "muster_drive");
+        mst_group_leave(group, &error);
+        return;
+    }
+    set_first_actor(group, mst_get_u32(&body) != 0);
+    mst_call call;
+    bool refused = mst_get_call(body, &call, &error) != MUSTER_OK;
+    mst_op_submit(group, &call, refused ? &error : NULL, NULL, NULL, NULL);
+}
+
+void mst_driven_hear(muster_group *group, mst_edge *from, mst_message *message)
+{
+    mst_tree_relay(from, message);
+    if (group->driven.role == MST_SERVANT) {
+        obey(group, message->kind, message->body);
+        return;
+    }
+    mst_put_u32(&group->driven.backlog, message->kind);
+    mst_put_blob(&group->driven.backlog, message->body.data, message->body.size);
+    if (group->driven.backlog.failed)
+        mst_group_leave(group, &mst_out_of_memory);
+}
+
+static void begin_to_serve(muster_group *group)
+{
+    group->driven.role = MST_SERVANT;
+    mst_buffer *backlog = &group->driven.backlog;
+    mst_reader reader = mst_reader_of(backlog->data, backlog->size);
+    while (reader.size && !group->broken) {
+        unsigned kind = mst_get_u32(&reader);
+        obey(group, kind, mst_get_blob(&reader));
+    }
+    mst_buffer_free(backlog);
+}
+
+muster_status mst_driven_serve(muster_group *group, mst_time deadline, mst_error *error)
+{
+    if (group->tree.rank == 0)
+        return mst_fail(error, MUSTER_ERR_INVALID, "rank 0 does not serve: it calls muster_drive");
+    if (group->driven.role != MST_SERVANT)
+        begin_to_serve(group);
+    if (!mst_loop_wait(group->site->loop, mst_group_has_ended, group, deadline))
+        return MUSTER_PENDING;
+    if (group->leader_left)
+        return MUSTER_OK;
+    return mst_fail(error, group->loss.status, "%s", group->loss.text);
+}

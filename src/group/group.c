@@ -1,0 +1,226 @@
+#include "group/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+
+/* How long to wait for a collective that the member took part in before it went. One that left in
+ * order says so, and its part will come. Of one that died it is not known. */
+#define AFTER_LEAVING MST_SECOND
+#define AFTER_DYING (100 * MST_MS)
+
+#define UNKNOWN UINT64_MAX
+
+bool mst_group_is(const muster_group *group, const char *name)
+{
+    return name && strcmp(name, group->name) == 0;
+}
+
+/* ---- Losing a member ------------------------------------------------------------------------- */
+
+bool mst_group_has_ended(void *argument)
+{
+    const muster_group *group = argument;
+    return group->broken && mst_list_empty(&group->rounds.ballot.votes);
+}
+
+static void break_up(muster_group *group)
+{
+    if (group->broken)
+        return;
+    group->broken = true;
+    mst_timer_stop(group->site->loop, &group->last_chance);
+    mst_rounds_retire(&group->rounds);
+    MST_LIST_EACH (node, &group->rounds.ballot.votes)
+        mst_op_part(MST_OWNER(node, mst_op, vote.node), MST_BROKEN);
+    mst_loop_notify(group->site->loop);
+}
+
+static void on_last_chance(mst_timer *timer)
+{
+    break_up(MST_OWNER(timer, muster_group, last_chance));
+}
+
+static void break_if_hopeless(muster_group *group)
+{
+    bool hope =
+        mst_rounds_pending(&group->rounds) && group->rounds.posted <= group->last_collective;
+    if (group->loss.status != MUSTER_OK && !hope)
+        break_up(group);
+}
+
+static void tell_of_loss(muster_group *group, const mst_edge *from, int rank, uint64_t posted,
+                         bool in_order, const char *text)
+{
+    if (!group->tree.link)
+        return;
+    mst_buffer *body = mst_link_draft(group->tree.link);
+    mst_put_u32(body, (uint32_t)rank);
+    mst_put_u64(body, posted);
+    mst_put_u32(body, in_order);
+    mst_put_string(body, text);
+    mst_tree_flood(&group->tree, from, MST_TREE_LOST, body);
+}
+
+/* `posted` is how many collectives the member had posted. Only the first loss counts. */
+static void lose(muster_group *group, const mst_edge *from, int rank, uint64_t posted,
+                 bool in_order, const char *text)
+{
+    if (group->loss.status != MUSTER_OK)
+        return;
+    tell_of_loss(group, from, rank, posted, in_order, text);
+    mst_error_set(&group->loss, MUSTER_ERR_MEMBER_LOST, "rank %d of group \"%s\" is gone: %s", rank,
+                  group->name, text);
+    mst_log(in_order ? MST_DEBUG : MST_INFO, "%s", group->loss.text);
+    group->leader_left = rank == 0 && in_order;
+    group->last_collective = MST_MIN(posted, group->rounds.posted + 1);
+    mst_timer_start(group->site->loop, &group->last_chance,
+                    mst_now() + (posted == UNKNOWN ? AFTER_DYING : AFTER_LEAVING));
+    break_if_hopeless(group);
+    mst_loop_notify(group->site->loop);
+}
+
+static void leave(muster_group *group, bool in_order, const mst_error *why)
+{
+    if (group->loss.status == MUSTER_OK) {
+        tell_of_loss(group, NULL, group->tree.rank, group->rounds.posted, in_order, why->text);
+        group->loss = *why;
+    }
+    break_up(group);
+}
+
+void mst_group_leave(muster_group *group, const mst_error *why)
+{
+    leave(group, false, why);
+}
+
+static void on_rounds_idle(mst_rounds *rounds, const mst_error *error)
+{
+    muster_group *group = MST_OWNER(rounds, muster_group, rounds);
+    if (error)
+        mst_group_leave(group, error);
+    else
+        break_if_hopeless(group);
+}
+
+static void on_edge_lost(mst_edge *edge, const mst_error *error)
+{
+    muster_group *group = MST_OWNER(edge->tree, muster_group, tree);
+    if (group->generation && edge->joined && error->status == MUSTER_ERR_PEER_LOST)
+        mst_generation_report_dead(group->generation, edge->rank);
+    lose(group, edge, edge->rank, UNKNOWN, false, *error->text ? error->text : "it hung up");
+}
+
+static void on_generation_ended(mst_generation_listener *listener, int rank, const mst_error *why)
+{
+    muster_group *group = MST_OWNER(listener, muster_group, generation_listener);
+    if (rank == group->tree.rank)
+        mst_group_leave(group, why);
+    else
+        lose(group, NULL, rank, UNKNOWN, false, why->text);
+}
+
+muster_status mst_group_follow(muster_group *group, mst_generation *generation, mst_error *error)
+{
+    group->generation = generation;
+    group->generation_listener.ended = on_generation_ended;
+    return mst_generation_listen(generation, &group->generation_listener, error);
+}
+
+/* ---- The tree's messages --------------------------------------------------------------------- */
+
+static void hear_of_loss(muster_group *group, const mst_edge *from, mst_reader *body)
+{
+    int rank = (int)mst_get_u32(body);
+    uint64_t posted = mst_get_u64(body);
+    bool in_order = mst_get_u32(body);
+    lose(group, from, rank, posted, in_order, mst_get_string(body));
+}
+
+static void on_heard(mst_edge *edge, mst_message *message)
+{
+    muster_group *group = MST_OWNER(edge->tree, muster_group, tree);
+    if (group->broken)
+        return;
+    switch (message->kind) {
+    case MST_TREE_UP:
+    case MST_TREE_DOWN:
+        if (!group->rounds.channel->over_mpi)
+            mst_tree_channel_hear(group->rounds.channel, edge, message);
+        break;
+    case MST_TREE_NUDGE:
+        mst_rounds_nudged(&group->rounds, edge, message);
+        break;
+    case MST_TREE_LOST:
+        hear_of_loss(group, edge, &message->body);
+        break;
+    case MST_TREE_ASK:
+    case MST_TREE_LATE:
+        mst_inquiries_hear(&group->inquiries, edge, message);
+        break;
+    case MST_TREE_CALL:
+    case MST_TREE_EXTEND:
+        mst_driven_hear(group, edge, message);
+        break;
+    default:
+        break;
+    }
+}
+
+/* ---- Life ------------------------------------------------------------------------------------ */
+
+muster_status mst_group_create(const mst_group_home *home, const char *name, int rank, int size,
+                               muster_group **result, mst_error *error)
+{
+    mst_site *site = home->site;
+    if (size > 1)
+        MST_TRY(mst_site_link(site, error));
+    muster_group *group = malloc(sizeof *group);
+    if (!group)
+        return mst_no_memory(error);
+    *group = (muster_group){.worker = home->worker,
+                            .site = site,
+                            .requests = home->requests,
+                            .meet = home->meet,
+                            .incarnation = mst_random(),
+                            .last_chance.fire = on_last_chance};
+    snprintf(group->name, sizeof group->name, "%s", name);
+    mst_tree_init(&group->tree, site->loop, size > 1 ? site->link : NULL, rank, size);
+    group->tree.heard = on_heard;
+    group->tree.lost = on_edge_lost;
+    mst_rounds_init(&group->rounds, &group->tree, &site->stats);
+    group->rounds.idle = on_rounds_idle;
+    mst_inquiries_init(&group->inquiries, &group->rounds);
+    mst_directory_init(&group->directory);
+    mst_rounds_use(&group->rounds, mst_tree_channel_create(&group->tree));
+    if (!group->rounds.channel) {
+        mst_group_destroy(group);
+        return mst_no_memory(error);
+    }
+    *result = group;
+    return MUSTER_OK;
+}
+
+void mst_group_destroy(muster_group *group)
+{
+    static const mst_error destroyed = {MUSTER_ERR_CANCELED, "the group was destroyed"};
+    if (!group)
+        return;
+    leave(group, true, &destroyed);
+    mst_tree_close(&group->tree);
+    mst_list_remove(&group->node);
+    mst_list_remove(&group->generation_listener.node);
+    mst_loop_wait(group->site->loop, mst_group_has_ended, group, MST_NEVER);
+
+    mst_card_withdraw(group->publication);
+    mst_generation_release(group->generation);
+    mst_service_close(&group->service);
+    mst_directory_free(&group->directory);
+    mst_members_forget(&group->members);
+    mst_inquiries_free(&group->inquiries);
+    mst_rounds_free(&group->rounds);
+    mst_buffer_free(&group->driven.backlog);
+    free(group);
+}

@@ -1,0 +1,79 @@
+/* A group, on one of its ranks: its operations, its peers, and what it does when a member goes. */
+#ifndef MST_GROUP_H
+#define MST_GROUP_H
+
+#include "group/directory.h"
+#include "group/driven.h"
+#include "group/inquiry.h"
+#include "group/members.h"
+#include "meet/cards.h"
+#include "meet/generation.h"
+
+struct muster_group {
+    muster *worker;
+    mst_list node; /* the worker's */
+    mst_site *site;
+    mst_requests *requests;
+    mst_meet *meet;
+
+    char name[MST_NAME_MAX + 1];
+    uint64_t incarnation;
+    mst_tree tree;
+    mst_rounds rounds;
+    mst_inquiries inquiries;
+    mst_driven driven;
+    int first_actor; /* 1 if rank 0 only directs */
+
+    mst_service service;
+    mst_members members;
+    mst_directory directory;
+    mst_publication *publication;
+    mst_op *publisher; /* that waits for it */
+
+    mst_generation *generation; /* if it was formed from a view */
+    mst_generation_listener generation_listener;
+
+    /* A member is gone. A verdict that may be on its way is waited for, and then it is broken. */
+    mst_error loss;
+    uint64_t last_collective; /* that can still complete */
+    mst_timer last_chance;
+    bool broken;
+    bool leader_left; /* rank 0 destroyed the group, and nobody was lost before */
+};
+
+/* The worker's parts that a group uses. */
+typedef struct mst_group_home {
+    muster *worker;
+    mst_site *site;
+    mst_requests *requests;
+    mst_meet *meet;
+} mst_group_home;
+
+/* It reaches its verdicts over the tree, once that is joined. */
+muster_status mst_group_create(const mst_group_home *home, const char *name, int rank, int size,
+                               muster_group **group, mst_error *error);
+
+/* Drives the loop until its operations have drained, which takes bounded time. */
+void mst_group_destroy(muster_group *group);
+
+/* Breaks the group with `why` here, and with MEMBER_LOST on the other ranks. */
+void mst_group_leave(muster_group *group, const mst_error *why);
+
+/* Has it break when the generation ends. Takes the reference over, also if it fails. */
+muster_status mst_group_follow(muster_group *group, mst_generation *generation, mst_error *error);
+
+bool mst_group_has_ended(void *group);                          /* broken, and drained */
+bool mst_group_is(const muster_group *group, const char *name); /* takes NULL */
+
+/* This rank's number among those that act, as peers count them; and how many those are. */
+static inline int mst_group_actor(const muster_group *group)
+{
+    return group->tree.rank - group->first_actor;
+}
+
+static inline int mst_group_actors(const muster_group *group)
+{
+    return group->tree.size - group->first_actor;
+}
+
+#endif

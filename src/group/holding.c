@@ -1,0 +1,40 @@
+#include "group/holding.h"
+
+#include <stdlib.h>
+
+#include "group/group.h"
+
+mst_run mst_run_of(const muster_blocks *blocks, const mst_pool_info *pool)
+{
+    return (mst_run){.pool = pool->name,
+                     .shape = &pool->shape,
+                     .ids = blocks->ids,
+                     .count = blocks->count,
+                     .first_token = blocks->first_token};
+}
+
+muster_status mst_holding_take(mst_holding *holding, const mst_op *op, size_t first, size_t step,
+                               mst_error *error)
+{
+    size_t count = op->call.list_count / step;
+    if (count && !(holding->lots = calloc(count, sizeof *holding->lots)))
+        return mst_no_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        const muster_blocks *blocks = &op->call.lists[first + i * step];
+        mst_lot *lot = &holding->lots[i];
+        MST_TRY(mst_site_find_pool(op->group->site, blocks->pool, &lot->pool, error));
+        lot->pool->users++;
+        holding->count++;
+        lot->run = mst_run_of(blocks, &lot->pool->info);
+        MST_TRY(mst_run_check(&lot->run, error));
+    }
+    return MUSTER_OK;
+}
+
+void mst_holding_release(mst_holding *holding)
+{
+    for (size_t i = 0; i < holding->count; i++)
+        holding->lots[i].pool->users--;
+    free(holding->lots);
+    *holding = (mst_holding){0};
+}

@@ -1,0 +1,27 @@
+/* Finds out which ranks hold an operation up, for the text of IN_DOUBT.
+ *
+ * The question floods the tree. Only a rank that is late answers, and one that does not even show
+ * that it is alive is reported by its neighbours. So the cost grows with the ranks, not their
+ * square. */
+#ifndef MST_INQUIRY_H
+#define MST_INQUIRY_H
+
+#include "group/rounds.h"
+
+typedef struct mst_inquiries {
+    mst_rounds *rounds;
+    mst_map by_number;
+    mst_list all;
+} mst_inquiries;
+
+void mst_inquiries_init(mst_inquiries *inquiries, mst_rounds *rounds);
+void mst_inquiries_free(mst_inquiries *inquiries);
+
+/* The answers are in within half a second. */
+void mst_inquire(mst_inquiries *inquiries, uint64_t number);
+void mst_put_laggards(mst_buffer *text, mst_inquiries *inquiries, uint64_t number);
+
+/* MST_TREE_ASK and MST_TREE_LATE. */
+void mst_inquiries_hear(mst_inquiries *inquiries, mst_edge *from, mst_message *message);
+
+#endif

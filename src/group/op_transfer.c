@@ -1,0 +1,270 @@
+/* The stages of a transfer. Most have only MOVE, and so need one round. */
+#include "group/transfer.h"
+#include "peer/protocol.h"
+
+typedef enum stage {
+    MEET, /* the ranks learn of each other's pools, where routes need that */
+    BID,  /* one rank wins the ticket for all, so that two writers cannot mix their bytes */
+    MOVE,
+    SEAL, /* within a group: no rank gave up while others were still reading its blocks */
+    OVER
+} stage;
+
+static mst_transfer *self_of(mst_op *op)
+{
+    return MST_OWNER(op, mst_transfer, op);
+}
+
+static bool is_within_group(const mst_op *op)
+{
+    return mst_group_is(op->group, op->call.peer);
+}
+
+static bool has_stage(const mst_op *op, stage which)
+{
+    bool several = mst_group_actors(op->group) > 1;
+    if (which == MEET)
+        return is_within_group(op) || (op->call.kind == MST_CALL_OFFLOAD && several);
+    if (which == BID)
+        return op->call.ticket != NULL;
+    return which != SEAL || (is_within_group(op) && several && !op->call.ticket);
+}
+
+static stage nth_stage(const mst_op *op, unsigned number)
+{
+    stage which = MEET;
+    while (which != OVER && (!has_stage(op, which) || number-- > 0))
+        which++;
+    return which;
+}
+
+static stage stage_of(const mst_op *op)
+{
+    return nth_stage(op, op->stage);
+}
+
+static muster_status prepare(mst_op *op, mst_error *error)
+{
+    mst_transfer *self = self_of(op);
+    mst_list_init(&self->trips);
+    MST_TRY(mst_op_make_items(op, MST_TO, 2, error));
+    if (op->call.peer && !is_within_group(op))
+        mst_directory_resolve(&op->group->directory, op);
+    if (mst_op_acts(op) && op->call.kind != MST_CALL_ONBOARD)
+        MST_TRY(mst_holding_take(&self->holdings[MST_FROM], op, MST_FROM, 2, error));
+    if (mst_op_acts(op) && op->call.kind != MST_CALL_OFFLOAD)
+        MST_TRY(mst_holding_take(&self->holdings[MST_TO], op, MST_TO, 2, error));
+    return MUSTER_OK;
+}
+
+/* ---- MEET and BID ---------------------------------------------------------------------------- */
+
+static muster_status meet(mst_op *op, mst_error *error)
+{
+    uint32_t routing = op->call.flags & (MUSTER_PER_RANK | MUSTER_PEER_RANK);
+    bool compare = op->call.kind == MST_CALL_OFFLOAD && routing == MUSTER_PER_RANK &&
+                   mst_call_moves(&op->call);
+    MST_TRY(mst_members_share(op, compare, error));
+    if (compare)
+        mst_put_destinations(&op->report.share, &op->call);
+    return op->report.share.failed ? mst_no_memory(error) : MUSTER_OK;
+}
+
+static void on_bid_news(mst_bids *bids, const mst_error *error)
+{
+    mst_op *op = &MST_OWNER(bids, mst_transfer, bids)->op;
+    if (error)
+        mst_op_fail(op, error);
+    else if (op->state == MST_RUNNING && stage_of(op) == BID)
+        mst_op_done(op);
+}
+
+static muster_status bid(mst_transfer *self, mst_error *error)
+{
+    const mst_call *call = &self->op.call;
+    unsigned flags = call->flags & MUSTER_MORE ? 0 : MST_BID_FINAL;
+    if (mst_call_moves(call))
+        flags |= call->kind == MST_CALL_ONBOARD ? MST_BID_READS : MST_BID_WRITES;
+    self->has_bid = true;
+    self->bids.news = on_bid_news;
+    MST_TRY(mst_bids_place(&self->bids, self->op.peer, call->ticket, flags, error));
+    return MUSTER_PENDING;
+}
+
+/* A transfer that failed before it could bid ends its offer too, so the owner gets its blocks back.
+ */
+static void close_bids(mst_transfer *self, muster_status status, const char *text)
+{
+    const mst_op *op = &self->op;
+    mst_error verdict;
+    if (!op->call.ticket || !op->peer || mst_group_actor(op->group) != 0)
+        return;
+    if (!self->has_bid && !(op->call.flags & MUSTER_MORE))
+        bid(self, &verdict);
+    mst_error_set(&verdict, status, "%s", text);
+    mst_bids_close(&self->bids, &verdict);
+}
+
+/* ---- MOVE ------------------------------------------------------------------------------------ */
+
+static void report_corrupt(mst_op *op, const mst_flow *flow)
+{
+    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
+        for (size_t item = 0; item < part->run[MST_TO].count; item++)
+            if (mst_part_corrupt(part, item))
+                mst_report_item(&op->report, part->list, item, MUSTER_ERR_CORRUPT);
+}
+
+static void arrive(mst_transfer *self)
+{
+    static const mst_error over = {MUSTER_ERR_CANCELED, "the sender has withdrawn the offload"};
+    if (--self->travelling)
+        return;
+    mst_loan_revoke(&self->loan, &over);
+    mst_op_done(&self->op);
+}
+
+void mst_trip_end(mst_trip *trip, const mst_error *result)
+{
+    mst_op *op = &trip->transfer->op;
+    trip->travelling = false;
+    if (result && op->state == MST_RUNNING) {
+        if (result->status == MUSTER_ERR_CORRUPT && trip->flow.verify) {
+            report_corrupt(op, &trip->flow);
+            mst_op_blemish(op, result);
+        } else {
+            mst_op_fail(op, result);
+        }
+    }
+    arrive(trip->transfer);
+}
+
+static muster_status move(mst_transfer *self, mst_error *error)
+{
+    MST_LIST_EACH (node, &self->trips) {
+        mst_trip *trip = MST_OWNER(node, mst_trip, node);
+        MST_TRY(trip->ops->start(trip, error));
+        trip->travelling = true;
+        self->travelling++;
+    }
+    return self->travelling ? MUSTER_PENDING : MUSTER_OK;
+}
+
+/* ---- The class ------------------------------------------------------------------------------- */
+
+static muster_status find_peer(mst_op *op, mst_error *error)
+{
+    if (op->peer || !op->call.peer)
+        return MUSTER_OK;
+    if (!is_within_group(op))
+        return mst_fail(error, MUSTER_ERR_NOT_FOUND, "no peer \"%s\": call muster_connect first",
+                        op->call.peer);
+    if (stage_of(op) != MEET) {
+        MST_TRY(mst_members_peer(op->group, &op->peer, error));
+        mst_peer_hold(op->peer);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status start(mst_op *op, const mst_verdict *before, mst_error *error)
+{
+    mst_transfer *self = self_of(op);
+    if (!mst_op_acts(op))
+        return MUSTER_OK;
+    MST_TRY(find_peer(op, error));
+    stage current = stage_of(op);
+    if (current == MEET)
+        return meet(op, error);
+    /* The routes need what the ranks shared, which is gone by the next stage. */
+    if (!self->routed) {
+        MST_TRY(mst_itinerary_make(self, before, error));
+        self->routed = true;
+    }
+    if (current == BID)
+        return mst_group_actor(op->group) == 0 ? bid(self, error) : MUSTER_OK;
+    return current == MOVE ? move(self, error) : MUSTER_OK;
+}
+
+static void stop(mst_op *op)
+{
+    static const mst_error stopped = {MUSTER_ERR_CANCELED, "the transfer was stopped"};
+    mst_transfer *self = self_of(op);
+    self->travelling++; /* so that it does not arrive within the loop */
+    MST_LIST_EACH (node, &self->trips) {
+        mst_trip *trip = MST_OWNER(node, mst_trip, node);
+        if (trip->travelling)
+            trip->ops->stop(trip, &stopped);
+    }
+    arrive(self);
+}
+
+static bool decide(mst_op *op, const mst_verdict *verdict)
+{
+    /* Only after a success is it certain that every rank made this call, and learns the same. */
+    if (verdict->status == MUSTER_OK && stage_of(op) == MEET)
+        mst_members_learn(op->group, verdict);
+    if (verdict->status == MUSTER_OK && nth_stage(op, op->stage + 1) != OVER)
+        return true;
+    close_bids(self_of(op), verdict->status, verdict->text);
+    return false;
+}
+
+static void let_go(mst_op *op)
+{
+    mst_transfer *self = self_of(op);
+    for (mst_list *node; self->trips.next && (node = mst_list_take(&self->trips));)
+        mst_trip_free(MST_OWNER(node, mst_trip, node));
+    mst_lots_free(&self->lent);
+    mst_holding_release(&self->holdings[MST_FROM]);
+    mst_holding_release(&self->holdings[MST_TO]);
+}
+
+static void destroy(mst_op *op)
+{
+    mst_bids_close(&self_of(op)->bids, &mst_group_gone);
+}
+
+static const char *waits_for(const mst_op *op)
+{
+    if (stage_of(op) == BID)
+        return "the offer that its ticket names";
+    if (op->call.flags & MUSTER_LAYERED)
+        return "its bytes to move, or for muster_layers_ready";
+    return "its bytes to move";
+}
+
+static void layers_ready(mst_op *op)
+{
+    mst_transfer *self = self_of(op);
+    mst_loan_set_ready(&self->loan, op->ready);
+    if (self->travelling)
+        MST_LIST_EACH (node, &self->trips)
+            mst_trip_set_ready(MST_OWNER(node, mst_trip, node), op->ready);
+}
+
+static muster_status layers_landed(mst_op *op, uint32_t *layers, mst_error *error)
+{
+    const mst_transfer *self = self_of(op);
+    if (op->call.kind == MST_CALL_OFFLOAD)
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "an offload's layers land at the peer: wait on its offer there");
+    if (!self->routed)
+        return MUSTER_OK;
+    *layers = MST_ALL_LAYERS;
+    MST_LIST_EACH (node, &self->trips) {
+        uint32_t landed = mst_flow_landed(&MST_OWNER(node, mst_trip, node)->flow);
+        *layers = MST_MIN(*layers, landed);
+    }
+    return MUSTER_OK;
+}
+
+const mst_op_class mst_transfer_class = {.size = sizeof(mst_transfer),
+                                         .prepare = prepare,
+                                         .start = start,
+                                         .stop = stop,
+                                         .decide = decide,
+                                         .let_go = let_go,
+                                         .destroy = destroy,
+                                         .waits_for = waits_for,
+                                         .layers_ready = layers_ready,
+                                         .layers_landed = layers_landed};

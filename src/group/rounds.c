@@ -1,0 +1,295 @@
+#include "group/rounds.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define NONE UINT64_MAX
+#define PAUSE_MIN (10 * MST_US)
+#define PAUSE_MAX (4 * MST_MS)
+
+/* If the others made a different call, theirs may not finish for a long time, and only a round
+ * shows the mismatch. So a rank that has waited this long asks for one. */
+#define PATIENCE (50 * MST_MS)
+
+static mst_op *op_of(mst_list *vote_node)
+{
+    return MST_OWNER(vote_node, mst_op, vote.node);
+}
+
+/* ---- Nudges ---------------------------------------------------------------------------------- */
+
+static void spread(mst_rounds *rounds, const mst_edge *from, mst_nudge nudge)
+{
+    bool stale = nudge.round < rounds->nudge.round ||
+                 (nudge.round == rounds->nudge.round && nudge.number >= rounds->nudge.number);
+    if (stale || !rounds->tree->link)
+        return;
+    rounds->nudge = nudge;
+    mst_buffer *body = mst_link_draft(rounds->tree->link);
+    mst_put_u64(body, nudge.round);
+    mst_put_u64(body, nudge.number);
+    mst_tree_flood(rounds->tree, from, MST_TREE_NUDGE, body);
+}
+
+void mst_rounds_nudged(mst_rounds *rounds, mst_edge *from, mst_message *message)
+{
+    mst_nudge nudge;
+    nudge.round = mst_get_u64(&message->body);
+    nudge.number = mst_get_u64(&message->body);
+    spread(rounds, from, nudge);
+    mst_task_post(rounds->tree->loop, &rounds->task);
+}
+
+static void lose_patience(mst_timer *timer)
+{
+    mst_rounds *rounds = MST_OWNER(timer, mst_rounds, patience);
+    if (rounds->state == MST_REDUCING && rounds->unknown != NONE)
+        spread(rounds, NULL, (mst_nudge){rounds->round, rounds->unknown});
+}
+
+/* ---- Posting --------------------------------------------------------------------------------- */
+
+static void post_round(mst_rounds *rounds)
+{
+    size_t count = mst_ballot_words(&rounds->ballot);
+    mst_buffer_clear(&rounds->scratch);
+    uint64_t *words = mst_buffer_extend(&rounds->scratch, count * sizeof *words);
+    if (!words) {
+        rounds->idle(rounds, &mst_out_of_memory);
+        return;
+    }
+    mst_ballot_fill(&rounds->ballot, words);
+    mst_timer_stop(rounds->tree->loop, &rounds->backoff);
+    rounds->state = MST_REDUCING;
+    rounds->news = false;
+    rounds->posted++;
+    rounds->channel->ops->reduce(rounds->channel, words, count);
+}
+
+static bool is_due(const mst_rounds *rounds)
+{
+    if (rounds->nudge.round == rounds->round && rounds->ballot.submitted > rounds->nudge.number)
+        return true;
+    return rounds->wanted && (rounds->news || !rounds->backoff.set);
+}
+
+static void advance(mst_task *task)
+{
+    mst_rounds *rounds = MST_OWNER(task, mst_rounds, task);
+    if (rounds->state == MST_RETIRED)
+        mst_rounds_use(rounds, NULL); /* here, since the channel may have been on the stack */
+    if (rounds->state == MST_RESTING && is_due(rounds))
+        post_round(rounds);
+    if (rounds->state != MST_REDUCING)
+        return;
+    if (rounds->urgent != NONE)
+        spread(rounds, NULL, (mst_nudge){rounds->round, rounds->urgent});
+    if (rounds->unknown != NONE && !rounds->patience.set)
+        mst_timer_start(rounds->tree->loop, &rounds->patience, mst_now() + PATIENCE);
+}
+
+static void end_backoff(mst_timer *timer)
+{
+    advance(&MST_OWNER(timer, mst_rounds, backoff)->task);
+}
+
+static void weigh(mst_rounds *rounds, const mst_vote *vote)
+{
+    bool stop_unheard = !(vote->mine & MST_GO_ON) && (!vote->known || vote->all & MST_GO_ON);
+    if (stop_unheard)
+        rounds->urgent = MST_MIN(rounds->urgent, vote->number);
+    if (vote->mine & MST_DONE && !vote->known)
+        rounds->unknown = MST_MIN(rounds->unknown, vote->number);
+    rounds->wanted |= stop_unheard || vote->mine & MST_DONE;
+}
+
+void mst_rounds_recast(mst_rounds *rounds, const mst_vote *vote)
+{
+    weigh(rounds, vote);
+    rounds->news = true;
+    mst_task_post(rounds->tree->loop, &rounds->task);
+}
+
+/* ---- Results --------------------------------------------------------------------------------- */
+
+static bool needs_reports(const mst_op *op)
+{
+    return op->vote.mismatch || !(op->vote.all & MST_QUIET);
+}
+
+static void put_report(mst_rounds *rounds, const mst_op *op)
+{
+    mst_buffer *call = &rounds->text;
+    mst_buffer_clear(call);
+    if (op->vote.mismatch && !op->call.spoiled) {
+        mst_put_text(call, "%016" PRIx64, op->vote.fingerprint);
+        mst_put_call_text(call, &op->call);
+    }
+    if (call->size || !mst_report_quiet(&op->report)) {
+        mst_put_u64(&rounds->scratch, op->vote.number);
+        mst_put_report(&rounds->scratch, &op->report, call->data);
+    }
+}
+
+static void post_gather(mst_rounds *rounds)
+{
+    mst_buffer_clear(&rounds->scratch);
+    MST_LIST_EACH (node, &rounds->decided)
+        put_report(rounds, MST_OWNER(node, mst_op, decided));
+    if (!rounds->heard)
+        rounds->heard = calloc((size_t)rounds->tree->size, sizeof *rounds->heard);
+    if (!rounds->heard || rounds->scratch.failed) {
+        rounds->idle(rounds, &mst_out_of_memory);
+        return;
+    }
+    rounds->state = MST_GATHERING;
+    rounds->posted++;
+    rounds->channel->ops->gather(rounds->channel, &rounds->scratch);
+}
+
+/* Each rank's reports are in the order of the operations, with the quiet ones left out. */
+static void read_reports(mst_rounds *rounds, uint64_t number)
+{
+    for (int rank = 0; rank < rounds->tree->size; rank++) {
+        mst_reader next = rounds->channel->parts[rank];
+        rounds->heard[rank] = (mst_heard){0};
+        if (next.size && mst_get_u64(&next) == number) {
+            mst_get_report(&next, &rounds->heard[rank]);
+            rounds->channel->parts[rank] = next;
+        }
+    }
+}
+
+static void decide(mst_rounds *rounds, mst_op *op, mst_heard *heard)
+{
+    mst_verdict verdict = mst_verdict_of(heard, rounds->tree->size, op->vote.all & MST_GOOD,
+                                         op->vote.mismatch, &rounds->text);
+    mst_op_decide(op, &verdict);
+}
+
+/* Acts on a round's result. Returns whether it brought anything. */
+static bool count(mst_rounds *rounds)
+{
+    bool fruitful = mst_ballot_count(&rounds->ballot, rounds->channel->words);
+    rounds->round++;
+    ++*(rounds->channel->over_mpi ? &rounds->stats->rounds_mpi : &rounds->stats->rounds_ucx);
+    MST_LIST_EACH (node, &rounds->ballot.votes) {
+        mst_op *op = op_of(node);
+        fruitful |= op->vote.all & MST_DONE;
+        if (op->vote.all & MST_DONE && needs_reports(op))
+            mst_list_append(&rounds->decided, &op->decided);
+        else if (op->vote.all & MST_DONE)
+            decide(rounds, op, NULL);
+        else if (op->vote.mismatch || !(op->vote.all & MST_GO_ON))
+            mst_op_halt(op);
+    }
+    return fruitful;
+}
+
+static void rest(mst_rounds *rounds, bool fruitful)
+{
+    mst_loop *loop = rounds->tree->loop;
+    rounds->state = MST_RESTING;
+    rounds->wanted = false;
+    rounds->urgent = rounds->unknown = NONE;
+    MST_LIST_EACH (node, &rounds->ballot.votes)
+        weigh(rounds, &op_of(node)->vote);
+    if (rounds->unknown == NONE)
+        mst_timer_stop(loop, &rounds->patience);
+
+    if (!fruitful && rounds->pause && rounds->wanted)
+        mst_timer_start(loop, &rounds->backoff, mst_now() + rounds->pause);
+    rounds->pause = fruitful ? 0 : MST_MIN(2 * rounds->pause + PAUSE_MIN, PAUSE_MAX);
+    mst_task_post(loop, &rounds->task);
+    rounds->idle(rounds, NULL);
+}
+
+static void on_collective(void *user, const mst_error *error)
+{
+    mst_rounds *rounds = user;
+    if (rounds->state == MST_RETIRED)
+        return;
+    if (error) {
+        rounds->idle(rounds, error);
+    } else if (rounds->state == MST_GATHERING) {
+        for (mst_list *node; (node = mst_list_take(&rounds->decided));) {
+            mst_op *op = MST_OWNER(node, mst_op, decided);
+            read_reports(rounds, op->vote.number);
+            decide(rounds, op, rounds->heard);
+        }
+        rest(rounds, true);
+    } else {
+        bool fruitful = count(rounds);
+        if (mst_list_empty(&rounds->decided)) {
+            rest(rounds, fruitful);
+            return;
+        }
+        post_gather(rounds);
+        rounds->idle(rounds, NULL);
+    }
+}
+
+/* ---- Life ------------------------------------------------------------------------------------ */
+
+void mst_rounds_init(mst_rounds *rounds, mst_tree *tree, mst_stats *stats)
+{
+    *rounds = (mst_rounds){.tree = tree,
+                           .stats = stats,
+                           .round = 1,
+                           .urgent = NONE,
+                           .unknown = NONE,
+                           .backoff.fire = end_backoff,
+                           .patience.fire = lose_patience,
+                           .task.run = advance};
+    mst_ballot_init(&rounds->ballot);
+    mst_list_init(&rounds->decided);
+}
+
+void mst_rounds_use(mst_rounds *rounds, mst_channel *channel)
+{
+    if (rounds->channel)
+        rounds->channel->ops->destroy(rounds->channel);
+    rounds->channel = channel;
+    if (channel) {
+        channel->done = on_collective;
+        channel->user = rounds;
+    }
+}
+
+void mst_rounds_retire(mst_rounds *rounds)
+{
+    rounds->state = MST_RETIRED;
+    mst_timer_stop(rounds->tree->loop, &rounds->backoff);
+    mst_timer_stop(rounds->tree->loop, &rounds->patience);
+    mst_task_post(rounds->tree->loop, &rounds->task);
+}
+
+void mst_rounds_free(mst_rounds *rounds)
+{
+    mst_task_cancel(&rounds->task);
+    mst_rounds_use(rounds, NULL);
+    mst_map_free(&rounds->ops);
+    mst_buffer_free(&rounds->scratch);
+    mst_buffer_free(&rounds->text);
+    free(rounds->heard);
+}
+
+void mst_rounds_add(mst_rounds *rounds, mst_op *op)
+{
+    mst_ballot_add(&rounds->ballot, &op->vote);
+    mst_map_add(&rounds->ops, &op->by_number, op->vote.number);
+    mst_task_post(rounds->tree->loop, &rounds->task); /* a nudge may have waited for it */
+}
+
+void mst_rounds_remove(mst_rounds *rounds, mst_op *op)
+{
+    mst_ballot_remove(&rounds->ballot, &op->vote);
+    mst_map_remove(&rounds->ops, &op->by_number);
+    mst_list_remove(&op->decided);
+}
+
+mst_op *mst_rounds_find(mst_rounds *rounds, uint64_t number)
+{
+    mst_map_node *node = mst_map_find(&rounds->ops, number);
+    return node ? MST_OWNER(node, mst_op, by_number) : NULL;
+}

@@ -1,0 +1,174 @@
+/* A child cannot post a collective before it has the result of the last, which comes through us.
+ * So each child's part needs one slot, and no numbering. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "group/tree.h"
+
+typedef struct tree_channel {
+    mst_channel base;
+    mst_tree *tree;
+    enum {
+        IDLE,
+        COLLECTING,
+        SENT_UP
+    } state;
+    bool gathering;
+    mst_buffer sum; /* the words; or each rank that has bytes, and those */
+    struct {
+        mst_buffer part;
+        bool came;
+    } children[MST_EDGES];
+    mst_task task;
+} tree_channel;
+
+static muster_status out_of_step(mst_error *error)
+{
+    return mst_fail(error, MUSTER_ERR_TRANSPORT, "the ranks' collectives are out of step");
+}
+
+static muster_status absorb(tree_channel *self, const mst_buffer *part, mst_error *error)
+{
+    if (part->failed || self->sum.failed)
+        return mst_no_memory(error);
+    if (self->gathering) {
+        mst_put(&self->sum, part->data, part->size);
+        return MUSTER_OK;
+    }
+    if (part->size != self->sum.size)
+        return out_of_step(error);
+    for (size_t i = 0; i < part->size; i++)
+        self->sum.data[i] &= part->data[i];
+    return MUSTER_OK;
+}
+
+static muster_status present(tree_channel *self, mst_error *error)
+{
+    if (self->sum.failed)
+        return mst_no_memory(error);
+    self->base.words = (const uint64_t *)(void *)self->sum.data;
+    if (!self->gathering)
+        return MUSTER_OK;
+    memset(self->base.parts, 0, (size_t)self->tree->size * sizeof *self->base.parts);
+    for (mst_reader reader = mst_reader_of(self->sum.data, self->sum.size); reader.size;) {
+        uint32_t rank = mst_get_u32(&reader);
+        mst_reader part = mst_get_blob(&reader);
+        if (reader.failed || rank >= (uint32_t)self->tree->size)
+            return out_of_step(error);
+        self->base.parts[rank] = part;
+    }
+    return MUSTER_OK;
+}
+
+static void conclude(tree_channel *self)
+{
+    mst_tree *tree = self->tree;
+    mst_tree_flood(tree, &tree->edges[MST_PARENT], MST_TREE_DOWN, &self->sum);
+    self->state = IDLE;
+    mst_error error;
+    self->base.done(self->base.user, present(self, &error) ? &error : NULL);
+}
+
+static bool has_all_parts(const tree_channel *self)
+{
+    for (int i = 1; i < MST_EDGES; i++)
+        if (self->tree->edges[i].rank >= 0 && !self->children[i].came)
+            return false;
+    return true;
+}
+
+static void collect(mst_task *task)
+{
+    tree_channel *self = MST_OWNER(task, tree_channel, task);
+    if (self->state != COLLECTING || !has_all_parts(self))
+        return;
+    mst_error error;
+    for (int i = 1; i < MST_EDGES && self->children[i].came; i++) {
+        self->children[i].came = false;
+        if (absorb(self, &self->children[i].part, &error)) {
+            self->state = IDLE;
+            self->base.done(self->base.user, &error);
+            return;
+        }
+    }
+    self->state = SENT_UP;
+    if (self->tree->rank == 0)
+        conclude(self);
+    else
+        mst_port_send(&self->tree->edges[MST_PARENT].port, MST_TREE_UP, &self->sum);
+}
+
+static void replace(mst_buffer *buffer, mst_reader content)
+{
+    mst_buffer_clear(buffer);
+    mst_put(buffer, content.data, content.size);
+}
+
+void mst_tree_channel_hear(mst_channel *channel, mst_edge *edge, mst_message *message)
+{
+    tree_channel *self = MST_OWNER(channel, tree_channel, base);
+    ptrdiff_t index = edge - self->tree->edges;
+    mst_error error;
+    if (message->kind == MST_TREE_UP && index != MST_PARENT && !self->children[index].came) {
+        replace(&self->children[index].part, message->body);
+        self->children[index].came = true;
+        mst_task_post(self->tree->loop, &self->task);
+    } else if (message->kind == MST_TREE_DOWN && index == MST_PARENT && self->state == SENT_UP &&
+               (self->gathering || message->body.size == self->sum.size)) {
+        replace(&self->sum, message->body);
+        conclude(self);
+    } else {
+        out_of_step(&error);
+        channel->done(channel->user, &error);
+    }
+}
+
+static mst_buffer *post(mst_channel *channel, bool gathering)
+{
+    tree_channel *self = MST_OWNER(channel, tree_channel, base);
+    self->state = COLLECTING;
+    self->gathering = gathering;
+    mst_task_post(self->tree->loop, &self->task);
+    mst_buffer_clear(&self->sum);
+    return &self->sum;
+}
+
+static void reduce(mst_channel *channel, const uint64_t *words, size_t count)
+{
+    mst_put_u64s(post(channel, false), words, count);
+}
+
+static void gather(mst_channel *channel, const mst_buffer *mine)
+{
+    mst_buffer *sum = post(channel, true);
+    if (mine->size) {
+        mst_put_u32(sum, (uint32_t)MST_OWNER(channel, tree_channel, base)->tree->rank);
+        mst_put_blob(sum, mine->data, mine->size);
+    }
+}
+
+static void destroy(mst_channel *channel)
+{
+    tree_channel *self = MST_OWNER(channel, tree_channel, base);
+    mst_task_cancel(&self->task);
+    for (int i = 0; i < MST_EDGES; i++)
+        mst_buffer_free(&self->children[i].part);
+    mst_buffer_free(&self->sum);
+    free(channel->parts);
+    free(self);
+}
+
+mst_channel *mst_tree_channel_create(mst_tree *tree)
+{
+    static const mst_channel_ops ops = {reduce, gather, destroy};
+    tree_channel *self = malloc(sizeof *self);
+    mst_reader *parts = calloc((size_t)tree->size, sizeof *parts);
+    if (!self || !parts) {
+        free(self);
+        free(parts);
+        return NULL;
+    }
+    *self =
+        (tree_channel){.base = {.ops = &ops, .parts = parts}, .tree = tree, .task.run = collect};
+    return &self->base;
+}

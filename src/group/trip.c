@@ -1,0 +1,140 @@
+/* The three ways to make a trip: copy it here, pull it, or have the other side pull it. */
+#include <stdlib.h>
+
+#include "group/transfer.h"
+
+static mst_site *site_of(const mst_trip *trip)
+{
+    return trip->transfer->op.group->site;
+}
+
+/* ---- Within this process --------------------------------------------------------------------- */
+
+static void copy_slice(mst_task *task)
+{
+    mst_trip *trip = MST_OWNER(task, mst_trip, copy);
+    mst_site *site = site_of(trip);
+    mst_flow *flow = &trip->flow;
+    uint64_t bytes = mst_flow_copy(flow);
+    site->stats.bytes_copied += bytes;
+    mst_loop_notify(site->loop);
+    if (flow->left && !bytes)
+        return;
+    if (flow->left || !mst_flow_digest(flow, MST_FROM) || !mst_flow_digest(flow, MST_TO)) {
+        mst_task_post_slice(site->loop, task);
+        return;
+    }
+    mst_error error;
+    mst_trip_end(trip, mst_flow_compare(flow, &error) ? &error : NULL);
+}
+
+static muster_status start_copy(mst_trip *trip, mst_error *error)
+{
+    (void)error;
+    trip->copy.run = copy_slice;
+    mst_flow_pin(&trip->flow, MST_FROM, true);
+    mst_flow_pin(&trip->flow, MST_TO, true);
+    mst_flow_set_ready(&trip->flow, trip->transfer->op.ready);
+    mst_task_post_slice(site_of(trip)->loop, &trip->copy);
+    return MUSTER_OK;
+}
+
+static void stop_copy(mst_trip *trip, const mst_error *why)
+{
+    mst_task_cancel(&trip->copy);
+    mst_trip_end(trip, why);
+}
+
+const mst_trip_ops mst_local_trip = {start_copy, stop_copy};
+
+void mst_trip_set_ready(mst_trip *trip, uint32_t layers)
+{
+    if (trip->ops != &mst_local_trip || !trip->travelling)
+        return;
+    mst_flow_set_ready(&trip->flow, layers);
+    mst_task_post_slice(site_of(trip)->loop, &trip->copy);
+}
+
+void mst_trip_free(mst_trip *trip)
+{
+    if (trip->ops == &mst_local_trip && trip->copy.run) {
+        mst_flow_pin(&trip->flow, MST_FROM, false);
+        mst_flow_pin(&trip->flow, MST_TO, false);
+    }
+    mst_flow_free(&trip->flow);
+    free(trip);
+}
+
+/* ---- With another ---------------------------------------------------------------------------- */
+
+static void end_remote(mst_trip *trip, const mst_error *result)
+{
+    if (result->status == MUSTER_OK) {
+        mst_trip_end(trip, NULL);
+        return;
+    }
+    mst_error error = *result;
+    mst_peer_blame(trip->transfer->op.peer, mst_trip_rank(trip), &error);
+    mst_trip_end(trip, &error);
+}
+
+static void on_pulled(mst_pull *pull)
+{
+    end_remote(MST_OWNER(pull, mst_trip, pull), &pull->error);
+}
+
+static muster_status start_pull(mst_trip *trip, mst_error *error)
+{
+    const mst_op *op = &trip->transfer->op;
+    const mst_entry *entry = &op->peer->entries[mst_trip_rank(trip)];
+    mst_conn *conn;
+    MST_TRY(mst_peer_reach(op->peer, mst_trip_rank(trip), &conn, error));
+    trip->pull.site = site_of(trip);
+    trip->pull.flow = &trip->flow;
+    trip->pull.gone = op->call.ticket ? &mst_offer_gone : &mst_group_gone;
+    trip->pull.done = on_pulled;
+    if (op->call.ticket)
+        mst_pull_start_offered(&trip->pull, conn, entry->service, op->call.ticket);
+    else
+        mst_pull_start(&trip->pull, conn, &entry->terms);
+    return MUSTER_OK;
+}
+
+static void stop_pull(mst_trip *trip, const mst_error *why)
+{
+    mst_pull_stop(&trip->pull, why);
+}
+
+const mst_trip_ops mst_pull_trip = {start_pull, stop_pull};
+
+static void on_pushed(mst_push *push, const mst_error *result)
+{
+    end_remote(MST_OWNER(push, mst_trip, push), result);
+}
+
+static muster_status start_push(mst_trip *trip, mst_error *error)
+{
+    mst_transfer *transfer = trip->transfer;
+    const mst_op *op = &transfer->op;
+    mst_conn *conn;
+    MST_TRY(mst_peer_reach(op->peer, mst_trip_rank(trip), &conn, error));
+    if (!transfer->loan.site) {
+        const mst_holding *sources = &transfer->holdings[MST_FROM];
+        transfer->lent = (mst_lots){.lots = sources->lots, .count = sources->count};
+        mst_loan_open(&transfer->loan, site_of(trip), &transfer->lent, trip->flow.layered);
+        mst_loan_set_ready(&transfer->loan, op->ready);
+    }
+    trip->push.flow = &trip->flow;
+    trip->push.done = on_pushed;
+    mst_push_start(&trip->push, conn, op->peer->entries[mst_trip_rank(trip)].service,
+                   &transfer->loan, op->call.ticket);
+    return MUSTER_OK;
+}
+
+static void stop_push(mst_trip *trip, const mst_error *why)
+{
+    mst_push_stop(&trip->push, why);
+    mst_trip_end(trip, why);
+}
+
+const mst_trip_ops mst_push_trip = {start_push, stop_push};
