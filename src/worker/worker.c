@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config.h"
+#include "group/group.h"
 
 const char *muster_version(void)
 {
@@ -18,7 +19,10 @@ static muster_status start(muster *worker, const char *const *settings, mst_erro
 {
     MST_TRY(mst_settings_read(&worker->settings, settings, error));
     MST_TRY(mst_loop_create(&worker->settings.progress_cpus, &worker->loop, error));
-    return mst_requests_init(&worker->requests, worker->loop, error);
+    mst_site_init(&worker->site, worker->loop, &worker->settings);
+    mst_list_init(&worker->groups);
+    MST_TRY(mst_requests_init(&worker->requests, worker->loop, error));
+    return mst_meet_create(&worker->requests, &worker->settings, &worker->meet, error);
 }
 
 muster_status muster_open(const char *const *settings, muster **worker)
@@ -35,10 +39,22 @@ muster_status muster_open(const char *const *settings, muster **worker)
     return status;
 }
 
+static void stop(muster *worker)
+{
+    mst_loop_enter(worker->loop);
+    while (!mst_list_empty(&worker->groups))
+        mst_group_destroy(MST_OWNER(worker->groups.next, muster_group, node));
+    mst_site_close(&worker->site);
+    mst_loop_leave(worker->loop);
+    mst_meet_destroy(worker->meet);
+}
+
 void muster_close(muster *worker)
 {
     if (!worker)
         return;
+    if (worker->loop)
+        stop(worker);
     mst_loop_destroy(worker->loop);
     mst_requests_free(&worker->requests);
     mst_settings_free(&worker->settings);

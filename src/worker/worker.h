@@ -4,11 +4,16 @@
 
 #include "base/request.h"
 #include "base/settings.h"
+#include "meet/meet.h"
+#include "peer/site.h"
 
 struct muster {
     mst_settings settings; /* fixed once it is open, so any thread may read them */
     mst_loop *loop;
     mst_requests requests;
+    mst_meet *meet;
+    mst_site site;
+    mst_list groups;
 };
 
 /* INVALID, in this thread's error, for an argument that must not be NULL. */

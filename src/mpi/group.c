@@ -1,0 +1,157 @@
+/* muster_group_from_mpi and muster_connect_mpi. */
+#include <muster_mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/params.h"
+#include "group/group.h"
+#include "mpi/channel.h"
+#include "mpi/collective.h"
+#include "worker/founding.h"
+
+/* ---- Forming --------------------------------------------------------------------------------- */
+
+typedef struct mpi_founding {
+    mst_founding founding;
+    mst_comm comm;
+    mst_parts parts;
+} mpi_founding;
+
+static muster_status exchange(mst_founding *founding, const mst_buffer *mine, mst_reader *parts,
+                              mst_error *error)
+{
+    mpi_founding *self = MST_OWNER(founding, mpi_founding, founding);
+    mst_parts_free(&self->parts);
+    /* A rank that has waited until the deadline still has to tell the others so. */
+    if (founding->deadline != MST_NEVER)
+        self->comm.deadline = founding->deadline + MST_SECOND;
+    MST_TRY(mst_comm_allgatherv(&self->comm, mine->data, mine->size, &self->parts, error));
+    memcpy(parts, self->parts.of, (size_t)founding->size * sizeof *parts);
+    return MUSTER_OK;
+}
+
+static muster_status found(mpi_founding *self, muster_group **group, mst_error *error)
+{
+    mst_founding *founding = &self->founding;
+    mst_loop *loop = founding->worker->loop;
+    founding->rank = self->comm.rank;
+    founding->size = self->comm.size;
+    int level;
+    MPI_Query_thread(&level);
+    if (level == MPI_THREAD_MULTIPLE && !founding->worker->settings.verdicts_over_ucx)
+        founding->channel = mst_mpi_channel_create(loop, founding->size);
+    MST_TRY(mst_found(founding, group, error));
+
+    /* Nothing is posted before this rank's first call. */
+    mst_loop_enter(loop);
+    mst_channel *channel = (*group)->rounds.channel;
+    if (channel && channel->over_mpi)
+        mst_mpi_channel_adopt(channel, mst_comm_take(&self->comm));
+    mst_loop_leave(loop);
+    return MUSTER_OK;
+}
+
+muster_status muster_group_from_mpi(muster *worker, MPI_Comm comm, const char *name,
+                                    const muster_options *options, muster_group **group)
+{
+    mst_error *error = mst_thread_error();
+    MST_REQUIRE(group);
+    *group = NULL;
+    MST_REQUIRE(worker);
+    mpi_founding self = {.founding = {.worker = worker, .name = name, .exchange = exchange}};
+    mst_founding_take_options(&self.founding, options);
+    muster_status status = mst_comm_open(&self.comm, comm, self.founding.deadline, error);
+    if (status == MUSTER_OK)
+        status = found(&self, group, error);
+    mst_parts_free(&self.parts);
+    mst_comm_close(&self.comm);
+    return status;
+}
+
+/* ---- Connecting ------------------------------------------------------------------------------ */
+
+/* Only a group's rank 0 has anything to say: its name and card. */
+static muster_status introduce(muster_group *group, const muster_options *options, mst_buffer *mine,
+                               mst_error *error)
+{
+    char *card;
+    MST_TRY(muster_group_card(group, options, &card));
+    if (muster_group_rank(group) == 0) {
+        mst_put_string(mine, group->name);
+        mst_put_string(mine, card);
+    }
+    muster_free(card);
+    return mine->failed ? mst_no_memory(error) : MUSTER_OK;
+}
+
+static muster_status check_name(const muster_group *group, const mst_comm *comm,
+                                const mst_parts *parts, mst_error *error)
+{
+    for (int rank = 0; muster_group_rank(group) == 0 && rank < comm->size; rank++)
+        if (rank != comm->rank && mst_group_is(group, parts->of[rank].data))
+            return mst_fail(error, MUSTER_ERR_ID_NOT_UNIQUE,
+                            "the group of rank %d is also named \"%s\"", rank, group->name);
+    return MUSTER_OK;
+}
+
+static muster_status connect_all(muster_group *group, const muster_options *options,
+                                 const mst_parts *parts, int count, mst_error *error)
+{
+    muster_request **requests = calloc((size_t)count, sizeof *requests);
+    if (!requests)
+        return mst_no_memory(error);
+    muster_status status = MUSTER_OK;
+    for (int rank = 0; rank < count && status == MUSTER_OK; rank++) {
+        mst_reader part = parts->of[rank];
+        const char *name = mst_get_string(&part), *card = mst_get_string(&part);
+        if (*name && !mst_group_is(group, name))
+            status = muster_connect(group, name, card, options, &requests[rank]);
+    }
+    for (int rank = 0; rank < count; rank++) {
+        if (requests[rank] && status == MUSTER_OK)
+            status = muster_wait(requests[rank], MUSTER_FOREVER);
+        muster_request_free(requests[rank]);
+    }
+    free(requests);
+    return status;
+}
+
+/* Each step ends in an agreement, so that all ranks go on, or none. */
+static muster_status connect_over(mst_comm *comm, muster_group *group,
+                                  const muster_options *options, mst_parts *parts, mst_error *error)
+{
+    mst_buffer mine = {0};
+    muster_status status = group ? introduce(group, options, &mine, error) : MUSTER_OK;
+    status = mst_comm_agree(comm, status, error);
+    if (status == MUSTER_OK)
+        status = mst_comm_allgatherv(comm, mine.data, mine.size, parts, error);
+    mst_buffer_free(&mine);
+    MST_TRY(status);
+    MST_TRY(mst_comm_agree(comm, check_name(group, comm, parts, error), error));
+    status = group ? connect_all(group, options, parts, comm->size, error) : MUSTER_OK;
+    return mst_comm_agree(comm, status, error);
+}
+
+muster_status muster_connect_mpi(muster_group *group, MPI_Comm comm, const muster_options *options)
+{
+    mst_error *error = mst_thread_error(), refusal;
+    int64_t timeout_ms;
+    int64_t fallback = group ? group->site->settings->timeout_ms : mst_settings_timeout();
+    muster_status checked = mst_timeout_from(options, fallback, &timeout_ms, &refusal);
+    mst_comm own;
+    mst_parts parts = {0};
+    muster_status status = mst_comm_open(&own, comm, mst_deadline(timeout_ms), error);
+    if (status == MUSTER_OK) {
+        /* The groups' own operations time out first, and say more. */
+        if (own.deadline != MST_NEVER)
+            own.deadline = mst_deadline(timeout_ms) + 3 * MST_SECOND;
+        if (checked != MUSTER_OK)
+            *error = refusal;
+        status = mst_comm_agree(&own, checked, error);
+    }
+    if (status == MUSTER_OK)
+        status = connect_over(&own, group, options, &parts, error);
+    mst_parts_free(&parts);
+    mst_comm_close(&own);
+    return status;
+}

@@ -1,0 +1,163 @@
+/* Two exchanges. In the first the ranks tell each other their addresses; each then joins its parent
+ * in the tree; in the second they agree on how that went. */
+#include "worker/founding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/params.h"
+#include "group/group.h"
+
+void mst_founding_take_options(mst_founding *founding, const muster_options *options)
+{
+    int64_t timeout_ms;
+    mst_timeout_from(options, founding->worker->settings.timeout_ms, &timeout_ms,
+                     &founding->refusal);
+    founding->deadline = mst_deadline(timeout_ms);
+}
+
+/* Each record starts with a report. What follows it stays in `parts`. */
+static muster_status agree(mst_founding *founding, const mst_buffer *rest, mst_reader *parts,
+                           mst_error *error)
+{
+    mst_report report = {0};
+    if (founding->refusal.status != MUSTER_OK)
+        mst_report_fail(&report, MST_FAILED, &founding->refusal);
+    mst_buffer mine = {0};
+    mst_put_report(&mine, &report, NULL);
+    if (rest)
+        mst_put(&mine, rest->data, rest->size);
+    mst_heard *heard = calloc((size_t)founding->size, sizeof *heard);
+    muster_status status = heard && !mine.failed ? founding->exchange(founding, &mine, parts, error)
+                                                 : mst_no_memory(error);
+    bool good = true;
+    for (int rank = 0; status == MUSTER_OK && rank < founding->size; rank++) {
+        mst_get_report(&parts[rank], &heard[rank]);
+        good &= heard[rank].outcome == MST_SUCCEEDED;
+    }
+    if (!good) {
+        mst_verdict verdict = mst_verdict_of(heard, founding->size, false, false, &mine);
+        status = mst_fail(error, verdict.status, "%s", verdict.text);
+    }
+    mst_buffer_free(&mine);
+    free(heard);
+    return status;
+}
+
+static muster_status create(mst_founding *founding, mst_buffer *introduction, mst_error *error)
+{
+    muster *worker = founding->worker;
+    mst_group_home home = {worker, &worker->site, &worker->requests, worker->meet};
+    MST_TRY(mst_name_check(founding->name, "group name", error));
+    MST_TRY(mst_group_create(&home, founding->name, founding->rank, founding->size,
+                             &founding->group, error));
+    muster_group *group = founding->group;
+    mst_generation *generation = founding->generation;
+    founding->generation = NULL;
+    if (generation)
+        MST_TRY(mst_group_follow(group, generation, error));
+
+    mst_put_string(introduction, group->name);
+    mst_put_u32(introduction, (uint32_t)founding->rank);
+    mst_put_u32(introduction, founding->channel != NULL);
+    mst_put_u64(introduction, group->incarnation);
+    mst_put_u64(introduction, group->tree.listener.id);
+    if (group->tree.link)
+        mst_put_address(introduction, group->tree.link);
+    return introduction->failed ? mst_no_memory(error) : MUSTER_OK;
+}
+
+/* Every rank sees the same introductions, and so comes to the same result. */
+static muster_status compare(mst_founding *founding, mst_reader *parts, mst_error *error)
+{
+    const char *first = NULL;
+    bool all_have_channels = true;
+    for (int rank = 0; rank < founding->size; rank++) {
+        const char *name = mst_get_string(&parts[rank]);
+        uint32_t claimed = mst_get_u32(&parts[rank]);
+        all_have_channels &= mst_get_u32(&parts[rank]) != 0;
+        uint64_t incarnation = mst_get_u64(&parts[rank]);
+        if (parts[rank].failed || claimed != (uint32_t)rank)
+            return mst_fail(error, MUSTER_ERR_MISMATCH,
+                            "the all-gather's part %d is not that of rank %d", rank, rank);
+        if (rank == 0) {
+            first = name;
+            founding->group->incarnation = incarnation;
+        } else if (strcmp(name, first) != 0) {
+            return mst_fail(error, MUSTER_ERR_MISMATCH,
+                            "rank 0 names the group \"%s\", but rank %d \"%s\"", first, rank, name);
+        }
+    }
+    if (all_have_channels && !founding->group->broken) {
+        mst_rounds_use(&founding->group->rounds, founding->channel);
+        founding->channel = NULL;
+    }
+    return MUSTER_OK;
+}
+
+static bool has_answer(void *argument)
+{
+    const muster_group *group = argument;
+    return group->tree.edges[MST_PARENT].joined || group->loss.status != MUSTER_OK;
+}
+
+static muster_status join_parent(mst_founding *founding, mst_reader *parts, mst_error *error)
+{
+    muster_group *group = founding->group;
+    const mst_edge *edge = &group->tree.edges[MST_PARENT];
+    if (edge->rank < 0)
+        return MUSTER_OK;
+    uint64_t listener = mst_get_u64(&parts[edge->rank]);
+    if (mst_tree_join(&group->tree, mst_get_blob(&parts[edge->rank]), listener, error))
+        return mst_error_within(error, "cannot reach rank %d", edge->rank);
+    if (!mst_loop_wait(group->site->loop, has_answer, group, founding->deadline))
+        return mst_fail(error, MUSTER_ERR_TIMEOUT, "rank %d does not answer over UCX", edge->rank);
+    return edge->joined ? MUSTER_OK : mst_fail(error, group->loss.status, "%s", group->loss.text);
+}
+
+static muster_status found(mst_founding *founding, mst_reader *parts, mst_error *error)
+{
+    mst_loop *loop = founding->worker->loop;
+    mst_buffer introduction = {0};
+    mst_loop_enter(loop);
+    if (founding->refusal.status == MUSTER_OK)
+        create(founding, &introduction, &founding->refusal);
+    mst_loop_leave(loop);
+    muster_status status = agree(founding, &introduction, parts, error);
+    mst_buffer_free(&introduction);
+    MST_TRY(status);
+
+    mst_loop_enter(loop);
+    status = compare(founding, parts, error);
+    if (status == MUSTER_OK)
+        join_parent(founding, parts, &founding->refusal);
+    mst_loop_leave(loop);
+    MST_TRY(status);
+    return agree(founding, NULL, parts, error);
+}
+
+muster_status mst_found(mst_founding *founding, muster_group **group, mst_error *error)
+{
+    muster *worker = founding->worker;
+    mst_reader *parts = NULL;
+    muster_status status;
+    if (founding->size > MST_RANKS_MAX)
+        status = mst_fail(error, MUSTER_ERR_LIMIT, "a group has at most %d ranks", MST_RANKS_MAX);
+    else if (!(parts = calloc((size_t)founding->size, sizeof *parts)))
+        status = mst_no_memory(error);
+    else
+        status = found(founding, parts, error);
+    free(parts);
+
+    mst_loop_enter(worker->loop);
+    mst_generation_release(founding->generation);
+    if (founding->channel)
+        founding->channel->ops->destroy(founding->channel);
+    if (status == MUSTER_OK)
+        mst_list_append(&worker->groups, &founding->group->node);
+    else
+        mst_group_destroy(founding->group);
+    mst_loop_leave(worker->loop);
+    *group = status == MUSTER_OK ? founding->group : NULL;
+    return status;
+}

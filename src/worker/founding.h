@@ -1,0 +1,35 @@
+/* Forming a group, with whatever its ranks have for an all-gather. From outside the loop. */
+#ifndef MST_FOUNDING_H
+#define MST_FOUNDING_H
+
+#include "group/channel.h"
+#include "meet/generation.h"
+#include "worker/worker.h"
+
+/* Set the first fields, and zero the rest. */
+typedef struct mst_founding {
+    muster *worker;
+    const char *name;
+    int rank, size;
+    mst_time deadline;
+    mst_error refusal;          /* a failure of this rank's so far, for all to hear of; or OK */
+    mst_generation *generation; /* for the group to follow; the reference is taken over */
+
+    /* Gathers records of any sizes, and points `parts` at them, by rank, until the next call. */
+    muster_status (*exchange)(struct mst_founding *founding, const mst_buffer *mine,
+                              mst_reader *parts, mst_error *error);
+
+    /* A channel to use instead of the tree, if every rank has one. It is taken over. */
+    mst_channel *channel;
+
+    muster_group *group;
+} mst_founding;
+
+/* Sets the deadline by a blocking call's options, which may hold nothing but a timeout. If they are
+ * bad, so is `refusal`. */
+void mst_founding_take_options(mst_founding *founding, const muster_options *options);
+
+/* Collective: it succeeds on all ranks or on none, unless the exchange itself fails. */
+muster_status mst_found(mst_founding *founding, muster_group **group, mst_error *error);
+
+#endif

@@ -1,0 +1,50 @@
+/* The public calls on pools. */
+#include "base/params.h"
+#include "worker/worker.h"
+
+muster_status muster_pool_create(muster *worker, const muster_pool_params *params,
+                                 muster_pool **pool)
+{
+    mst_error *error = mst_thread_error();
+    MST_REQUIRE(pool);
+    *pool = NULL;
+    MST_REQUIRE(worker);
+    MST_REQUIRE(params);
+    muster_pool_params copy;
+    muster_pool *made;
+    MST_TRY(mst_params_copy(&copy, sizeof copy, params, "muster_pool_params", error));
+    MST_TRY(mst_pool_create(&copy, &worker->settings, &made, error));
+    made->worker = worker;
+
+    mst_loop_enter(worker->loop);
+    muster_status status = mst_site_add_pool(&worker->site, made, error);
+    mst_loop_leave(worker->loop);
+    if (status == MUSTER_OK)
+        *pool = made;
+    else
+        mst_pool_destroy(made);
+    return status;
+}
+
+muster_status muster_pool_destroy(muster_pool *pool)
+{
+    if (!pool)
+        return MUSTER_OK;
+    muster *worker = pool->worker;
+    mst_loop_enter(worker->loop);
+    muster_status status = mst_site_remove_pool(&worker->site, pool, mst_thread_error());
+    mst_loop_leave(worker->loop);
+    if (status == MUSTER_OK)
+        mst_pool_destroy(pool);
+    return status;
+}
+
+void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, uint32_t kv,
+                     uint32_t token, uint32_t head)
+{
+    const uint64_t index[MST_AXES] = {block, layer, kv, token, head};
+    uint64_t base, offset;
+    if (!pool || !mst_shape_locate(&pool->info.shape, index, &base, &offset))
+        return NULL;
+    return pool->bases[base] + offset;
+}

@@ -1,0 +1,83 @@
+/* The public calls that describe: a worker's counters, and a group's peers. */
+#include <inttypes.h>
+
+#include "group/group.h"
+#include "worker/worker.h"
+
+static muster_status hand_over(mst_buffer *text, char **json)
+{
+    *json = mst_buffer_take(text);
+    return *json ? MUSTER_OK : mst_no_memory(mst_thread_error());
+}
+
+static void put_by_path(mst_buffer *text, const char *name, const uint64_t bytes[MST_PATHS])
+{
+    mst_put_text(text, ",\"%s\":", name);
+    for (int path = 0; path < MST_PATHS; path++)
+        mst_put_text(text, "%s\"%s\":%" PRIu64, path ? "," : "{", mst_path_names[path],
+                     bytes[path]);
+    mst_put_text(text, "}");
+}
+
+static void put_requests(mst_buffer *text, const uint64_t finished[MST_STATUS_COUNT])
+{
+    mst_put_text(text, ",\"requests_ok\":%" PRIu64 ",\"errors\":{", finished[MUSTER_OK]);
+    for (int status = MUSTER_PENDING, shown = 0; status < MST_STATUS_COUNT; status++)
+        if (finished[status])
+            mst_put_text(text, "%s\"%s\":%" PRIu64, shown++ ? "," : "", muster_status_name(status),
+                         finished[status]);
+    mst_put_text(text, "}");
+}
+
+muster_status muster_stats(muster *worker, char **json)
+{
+    MST_REQUIRE(worker);
+    MST_REQUIRE(json);
+    const mst_stats *stats = &worker->site.stats;
+    mst_buffer text = {0};
+    mst_loop_enter(worker->loop);
+    mst_put_text(&text, "{\"bytes_copied\":%" PRIu64, stats->bytes_copied);
+    put_by_path(&text, "bytes_in", stats->bytes_in);
+    put_by_path(&text, "bytes_out", stats->bytes_out);
+    put_requests(&text, worker->requests.finished);
+    mst_put_text(&text,
+                 ",\"rounds\":{\"mpi\":%" PRIu64 ",\"ucx\":%" PRIu64 "}"
+                 ",\"messages\":{\"in\":%" PRIu64 ",\"out\":%" PRIu64 ",\"refused\":%" PRIu64 "}"
+                 ",\"connections\":{\"made\":%" PRIu64 ",\"lost\":%" PRIu64 "}}",
+                 stats->rounds_mpi, stats->rounds_ucx, stats->messages_in, stats->messages_out,
+                 stats->messages_refused, stats->connections_made, stats->connections_lost);
+    mst_loop_leave(worker->loop);
+    return hand_over(&text, json);
+}
+
+bool muster_connected(const muster_group *group, const char *peer)
+{
+    if (!group || !peer)
+        return false;
+    mst_loop_enter(group->site->loop);
+    const mst_peer *found = mst_directory_find(&group->directory, peer);
+    bool connected = found ? found->loss.status == MUSTER_OK : mst_group_is(group, peer);
+    mst_loop_leave(group->site->loop);
+    return connected;
+}
+
+muster_status muster_peer_info(const muster_group *group, const char *peer, char **json)
+{
+    MST_REQUIRE(json);
+    *json = NULL;
+    MST_REQUIRE(group);
+    MST_REQUIRE(peer);
+    mst_buffer text = {0};
+    mst_loop_enter(group->site->loop);
+    const mst_peer *found = mst_group_is(group, peer) ? group->members.peer
+                                                      : mst_directory_find(&group->directory, peer);
+    if (found)
+        mst_put_peer_json(&text, found);
+    mst_loop_leave(group->site->loop);
+    if (found)
+        return hand_over(&text, json);
+    return mst_fail(mst_thread_error(), MUSTER_ERR_NOT_FOUND, "no peer \"%s\": %s", peer,
+                    mst_group_is(group, peer)
+                        ? "a group learns of its own ranks in its first transfer"
+                        : "call muster_connect first");
+}
