@@ -1,2 +1,2 @@
 # libcurl speaks to etcd.
-AC_DEFUN([MUSTER_CURL], [MUSTER_PACKAGE([CURL], [libcurl], [7.68], [libcurl4-openssl-dev])])
+AC_DEFUN([MUSTER_CURL], [MUSTER_PACKAGE([CURL], [libcurl], [7.80], [libcurl4-openssl-dev])])

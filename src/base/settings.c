@@ -136,6 +136,19 @@ const mst_setting mst_setting_table[] = {
      "a list of addresses such as http://host:2379", FIELD(etcd_endpoints)},
     {"LEASE", NULL, "10s", "How long a dead process's keys stay in etcd.", parse_lease,
      MST_DURATION_EXAMPLES, FIELD(lease_ms)},
+    {"ETCD_PREFIX", NULL, "", "What every key in etcd starts with.", parse_text,
+     "a name such as team/job", FIELD(etcd_prefix)},
+    {"ETCD_AUTH_USERNAME", "ETCD_AUTH_USERNAME", "", "The user that logs in to etcd.", parse_text,
+     "a name", FIELD(etcd_user)},
+    {"ETCD_AUTH_PASSWORD", "ETCD_AUTH_PASSWORD", "", "That user's password.", parse_text,
+     "any text", FIELD(etcd_password)},
+    {"ETCD_AUTH_CA", "ETCD_AUTH_CA", "",
+     "The authority that signed etcd's certificate, if not one that the system trusts.", parse_text,
+     "PEM text, or a file's path", FIELD(etcd_ca)},
+    {"ETCD_AUTH_CLIENT_CERT", "ETCD_AUTH_CLIENT_CERT", "", "The certificate to show to etcd.",
+     parse_text, "PEM text, or a file's path", FIELD(etcd_certificate)},
+    {"ETCD_AUTH_CLIENT_KEY", "ETCD_AUTH_CLIENT_KEY", "", "That certificate's private key.",
+     parse_text, "PEM text, or a file's path", FIELD(etcd_key)},
 };
 
 const size_t mst_setting_count = MST_COUNT(mst_setting_table);
@@ -265,8 +278,13 @@ muster_status mst_settings_read(mst_settings *settings, const char *const *overr
 
 void mst_settings_free(mst_settings *settings)
 {
-    free(settings->etcd_endpoints);
-    settings->etcd_endpoints = NULL;
+    for (size_t i = 0; i < mst_setting_count; i++) {
+        if (mst_setting_table[i].parse != parse_text)
+            continue;
+        char **text = (char **)(void *)((char *)settings + mst_setting_table[i].offset);
+        free(*text);
+        *text = NULL;
+    }
 }
 
 int64_t mst_settings_timeout(void)

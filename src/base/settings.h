@@ -21,7 +21,10 @@ typedef enum mst_path {
 extern const char *const mst_path_names[MST_PATHS];
 
 typedef struct mst_settings {
-    char *etcd_endpoints; /* as it was written; NULL if there is none */
+    /* These are as they were written, or NULL. */
+    char *etcd_endpoints, *etcd_prefix, *etcd_user, *etcd_password;
+    char *etcd_ca, *etcd_certificate, *etcd_key;
+
     int64_t lease_ms, timeout_ms;
     unsigned paths; /* MST_PATH_BITs */
     bool verdicts_over_ucx;

@@ -1,0 +1,38 @@
+/* A copy of a range of keys that follows etcd, through broken links and compactions.
+ *
+ * It holds the worker's lease: what is read here is answered by keys on that lease, and its
+ * renewals are what notices a link that has gone silent. */
+#ifndef MST_ETCD_MIRROR_H
+#define MST_ETCD_MIRROR_H
+
+#include "etcd/lease.h"
+#include "etcd/scan.h"
+
+/* Zero it, and set the callbacks. They must not stop it: post a task for that. */
+typedef struct mst_mirror {
+    /* The copy is now the range as it was at `revision`. This comes for every revision that changes
+     * it, unless history was compacted while the link was down. */
+    void (*changed)(struct mst_mirror *mirror);
+    /* It follows no more: the lease was lost, or etcd refuses. */
+    void (*failed)(struct mst_mirror *mirror, const mst_error *error);
+
+    int64_t revision; /* 0 until the first `changed` */
+    mst_list entries; /* in the order of their revisions */
+    mst_map by_key;   /* its `count` is theirs */
+    mst_lease_user lease;
+
+    mst_etcd *etcd;
+    mst_range range;
+    bool synced; /* else the watch's events wait in `early` for the scan */
+    mst_list early;
+    mst_scan scan;
+    mst_etcd_call watch;
+} mst_mirror;
+
+/* The range's strings must last. No callback runs before this returns. */
+void mst_mirror_start(mst_mirror *mirror, mst_etcd *etcd, mst_lease *lease, mst_range range);
+void mst_mirror_stop(mst_mirror *mirror); /* and empties it; it can be started again */
+
+mst_entry *mst_mirror_find(mst_mirror *mirror, const char *key);
+
+#endif

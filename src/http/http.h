@@ -1,0 +1,63 @@
+/* HTTP/1.1 requests and streams, on the loop. All calls are made inside it. */
+#ifndef MST_HTTP_H
+#define MST_HTTP_H
+
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/loop.h"
+
+typedef struct mst_http mst_http;
+
+/* Each is NULL, PEM text or a path. The strings must outlive the client. */
+typedef struct mst_tls {
+    const char *ca, *certificate, *key;
+} mst_tls;
+
+static inline bool mst_is_pem(const char *text)
+{
+    return strstr(text, "-----BEGIN ") != NULL;
+}
+
+muster_status mst_http_create(mst_loop *loop, const mst_tls *tls, mst_http **http,
+                              mst_error *error);
+void mst_http_destroy(mst_http *http); /* its calls must be stopped */
+
+typedef enum mst_http_state {
+    MST_HTTP_OPEN,
+    MST_HTTP_ANSWERED,  /* the whole response has come, whatever its code */
+    MST_HTTP_UNTRUSTED, /* one side would not take the other's certificate */
+    MST_HTTP_BROKEN
+} mst_http_state;
+
+enum {
+    MST_HTTP_REASON_MAX = 256
+};
+
+/* Zero it, and set `news`. That task is posted whenever the response grows or the state changes. */
+typedef struct mst_http_call {
+    mst_task news;
+    mst_http_state state;
+    unsigned sendings; /* how often the request may have reached the server so far */
+    long code;
+    mst_buffer response;
+    char reason[MST_HTTP_REASON_MAX]; /* why it was not answered */
+
+    mst_http *http;
+    void *easy, *headers;
+} mst_http_call;
+
+typedef struct mst_http_request {
+    const char *url;
+    const char *const *headers; /* "Name: value"; NULL-ended */
+    const mst_buffer *body;     /* must last until the call is stopped */
+    bool direct;                /* through no proxy, whatever the environment says */
+} mst_http_request;
+
+/* It has no deadline. Failures come as news too. */
+void mst_http_post(mst_http *http, mst_http_call *call, const mst_http_request *request);
+
+/* Ends the call if it is open, and frees the response. It can then be posted again. */
+void mst_http_stop(mst_http_call *call);
+
+#endif
