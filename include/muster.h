@@ -149,7 +149,7 @@ typedef struct muster_barrier_params {
     const char *worker_id; /* workers only */
     uint32_t workers;      /* leader only: how many to wait for; 0 completes at once */
     int64_t timeout_ms;    /* default: 10 minutes */
-    bool reuse;            /* UNSUPPORTED in this version */
+    bool reuse;            /* the id may have served before: wait for a fresh round, or open one */
     /* Judges the other side's payload. It runs on any thread, and must not call the library. */
     bool (*accept)(const char *data, void *user);
     void *user;

@@ -248,7 +248,7 @@ static muster_status meet_all(mst_comm *comm, MPI_Comm parent, mst_error *error)
 
 /* ---- Life ------------------------------------------------------------------------------------ */
 
-static muster_status check_parent(MPI_Comm parent, mst_error *error)
+muster_status mst_comm_check(MPI_Comm parent, mst_error *error)
 {
     int started = 0, ended = 0, inter = 0;
     MPI_Initialized(&started);
@@ -285,7 +285,7 @@ static muster_status duplicate(mst_comm *comm, MPI_Comm parent, mst_error *error
 muster_status mst_comm_open(mst_comm *comm, MPI_Comm parent, mst_time deadline, mst_error *error)
 {
     *comm = (mst_comm){.comm = MPI_COMM_NULL, .deadline = deadline};
-    MST_TRY(check_parent(parent, error));
+    MST_TRY(mst_comm_check(parent, error));
     MPI_Comm_rank(parent, &comm->rank);
     MPI_Comm_size(parent, &comm->size);
     MST_TRY(meet_all(comm, parent, error));

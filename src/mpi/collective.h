@@ -17,9 +17,12 @@ typedef struct mst_comm {
     bool stuck;        /* a collective is pending on the duplicate for ever */
 } mst_comm;
 
-/* Duplicates `parent`, once all its ranks have come. TIMEOUT names those that have not, and leaves
- * `parent` fit for use: a rank that comes late is told so at once. INVALID if MPI is not running,
- * or `parent` is MPI_COMM_NULL or an intercommunicator. Close it whatever the result. */
+/* INVALID if MPI is not running, or `parent` is MPI_COMM_NULL or an intercommunicator. */
+muster_status mst_comm_check(MPI_Comm parent, mst_error *error);
+
+/* Checks and duplicates `parent`, once all its ranks have come. TIMEOUT names those that have not,
+ * and leaves `parent` fit for use: a rank that comes late is told so at once. Close it whatever the
+ * result. */
 muster_status mst_comm_open(mst_comm *comm, MPI_Comm parent, mst_time deadline, mst_error *error);
 
 /* Frees the duplicate, unless it is stuck or was taken. */

@@ -1,0 +1,477 @@
+/* A barrier's leader. Its round is known by the revision at which it wrote `data`. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "etcd/mirror.h"
+#include "meet/side.h"
+
+enum {
+    USUAL_ID_BYTES = 36, /* of a worker, for sizing a barrier up front: a UUID */
+    NAMES_LISTED = 256
+};
+
+typedef enum lead_state {
+    LEASING,    /* for the lease to write with */
+    CLAIMING,   /* `data` is on its way */
+    BLOCKED,    /* with `reuse`: for another's round to go */
+    GATHERING,  /* for workers */
+    COMPLETING, /* `complete` is on its way */
+    ABORTING,   /* `abort` is on its way */
+    EXPLAINING, /* asking about a lease, to word the failure */
+    DONE
+} lead_state;
+
+/* A mirrored key's mark. Positive marks are workers that count: 1 + the rank, if there is one. */
+enum {
+    IGNORED = -2,
+    REFUSED = -1,
+    UNJUDGED = 0,
+    OUTSIDER = 1
+};
+
+typedef struct lead {
+    mst_side side;
+    lead_state state;
+    mst_lease_user lease;
+    mst_mirror mirror;
+    int64_t round;
+    int64_t other_round, other_lease; /* what was in the way of the claim */
+    int64_t tried;                    /* the mirror's revision at the last try to complete */
+    muster_status outcome;            /* once it is aborting */
+    mst_buffer why;
+} lead;
+
+#define KEY(self, name) MST_SIDE_KEY(&(self)->side, name)
+
+static size_t seats(const muster_barrier_params *params, int ranks)
+{
+    return params->workers + (size_t)MST_MAX(ranks - 1, 0);
+}
+
+static int64_t mirrored_revision(lead *self, const char *name)
+{
+    const mst_entry *entry = mst_mirror_find(&self->mirror, KEY(self, name));
+    return entry ? entry->revision : 0;
+}
+
+static lead_state commit(lead *self, mst_txn *txn, lead_state next)
+{
+    mst_txn_send(txn, self->side.meet->etcd, &self->side.call);
+    return next;
+}
+
+/* ---- Who has come ---------------------------------------------------------------------------- */
+
+static const char *worker_id_of(const lead *self, const mst_entry *entry)
+{
+    const char *name = entry->key + strlen(self->side.base);
+    return strncmp(name, MST_WORKERS, strlen(MST_WORKERS)) == 0 ? name + strlen(MST_WORKERS) : NULL;
+}
+
+/* Of the leader's own MPI job; 0 for any other worker. */
+static int rank_of(const lead *self, const char *id)
+{
+    const char *digits = strchr(id, '-');
+    long rank = digits ? strtol(digits + 1, NULL, 10) : 0;
+    bool ours = rank > 0 && rank < self->side.ranks;
+    return ours && strcmp(id, MST_KEY(MST_RANK_ID, (int)rank)) == 0 ? (int)rank : 0;
+}
+
+static int judge(const lead *self, const mst_entry *entry)
+{
+    mst_error error;
+    const char *id = worker_id_of(self, entry);
+    if (!id || entry->revision < self->round || mst_id_check(id, "id", &error) != MUSTER_OK)
+        return IGNORED;
+    if (mst_barrier_judge(&self->side.params, entry->value, entry->size, &error) != MUSTER_OK)
+        return REFUSED;
+    return OUTSIDER + rank_of(self, id);
+}
+
+/* New keys are at the end. */
+static void judge_newcomers(lead *self)
+{
+    mst_list *head = &self->mirror.entries, *node = head;
+    while (node->previous != head && MST_OWNER(node->previous, mst_entry, node)->mark == UNJUDGED)
+        node = node->previous;
+    for (; node != head; node = node->next)
+        MST_OWNER(node, mst_entry, node)->mark = judge(self, MST_OWNER(node, mst_entry, node));
+}
+
+/* Puts the earliest workers for whom there is a seat into `seated`, unless that is NULL. */
+static size_t seat_workers(lead *self, const mst_entry **seated)
+{
+    size_t count = 0, outsiders = 0;
+    MST_LIST_EACH (node, &self->mirror.entries) {
+        const mst_entry *entry = MST_OWNER(node, mst_entry, node);
+        if (entry->mark > OUTSIDER ||
+            (entry->mark == OUTSIDER && outsiders++ < self->side.params.workers)) {
+            if (seated)
+                seated[count] = entry;
+            count++;
+        }
+    }
+    return count;
+}
+
+static void list_workers(lead *self, const char *label, bool refused)
+{
+    size_t count = 0;
+    MST_LIST_EACH (node, &self->mirror.entries) {
+        const mst_entry *entry = MST_OWNER(node, mst_entry, node);
+        if ((refused ? entry->mark == REFUSED : entry->mark >= OUTSIDER) && count++ < NAMES_LISTED)
+            mst_put_text(&self->why, "%s %s", count == 1 ? label : ",", worker_id_of(self, entry));
+    }
+    if (count > NAMES_LISTED)
+        mst_put_text(&self->why, " and %zu more", count - NAMES_LISTED);
+}
+
+static void list_absent_ranks(lead *self)
+{
+    for (int rank = 1, count = 0; rank < self->side.ranks && count < NAMES_LISTED; rank++)
+        if (mirrored_revision(self, MST_KEY(MST_WORKERS MST_RANK_ID, rank)) < self->round)
+            mst_put_text(&self->why, "%s " MST_RANK_ID, count++ ? "," : "; absent:", rank);
+}
+
+/* ---- Ending the round ------------------------------------------------------------------------ */
+
+static void require_open_round(lead *self, mst_txn *txn)
+{
+    mst_txn_if_revision(txn, KEY(self, MST_DATA), self->round);
+    mst_txn_if_revision(txn, KEY(self, MST_COMPLETE), 0);
+    mst_txn_if_revision(txn, KEY(self, MST_ABORT), 0);
+}
+
+static lead_state abort_round(lead *self, muster_status outcome)
+{
+    self->outcome = outcome;
+    mst_txn txn = {0};
+    require_open_round(self, &txn);
+    mst_txn_put_text(&txn, KEY(self, MST_ABORT), "null", self->lease.id);
+    return commit(self, &txn, ABORTING);
+}
+
+static lead_state abort_for(lead *self, muster_status outcome, const char *why)
+{
+    mst_put_text(&self->why, "%s", why);
+    return abort_round(self, outcome);
+}
+
+static lead_state time_out(lead *self)
+{
+    mst_put_text(&self->why, "%zu of %zu workers came in time", seat_workers(self, NULL),
+                 seats(&self->side.params, self->side.ranks));
+    list_absent_ranks(self);
+    list_workers(self, "; not counted, for their payload was refused:", true);
+    list_workers(self, "; came:", false);
+    return abort_round(self, MUSTER_ERR_TIMEOUT);
+}
+
+static int by_rank_then_id(const void *left, const void *right)
+{
+    const muster_member *one = left, *other = right;
+    if (one->rank != other->rank)
+        return (unsigned)one->rank < (unsigned)other->rank ? -1 : 1; /* -1 comes last */
+    return strcmp(one->id, other->id);
+}
+
+static bool set_members(lead *self, const mst_entry **seated, size_t count)
+{
+    muster_member *members = calloc(count + 1, sizeof *members);
+    if (!members)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        members[i] = (muster_member){.id = worker_id_of(self, seated[i]),
+                                     .data = seated[i]->value,
+                                     .rank = seated[i]->mark > OUTSIDER ? seated[i]->mark - 1 : -1,
+                                     .previous_rank = -1};
+    qsort(members, count, sizeof *members, by_rank_then_id);
+    bool set = mst_request_set_members(self->side.request, members, count);
+    free(members);
+    return set;
+}
+
+/* The comparisons fail if a worker has withdrawn, or one of the earliest has died, unseen. */
+static lead_state admit(lead *self, const mst_entry **seated, size_t count, const mst_buffer *list)
+{
+    mst_txn txn = {0};
+    require_open_round(self, &txn);
+    mst_txn_if_revision(&txn, KEY(self, MST_WITHDRAWN), mirrored_revision(self, MST_WITHDRAWN));
+    for (size_t i = 0; i < MST_MIN(count, MST_TXN_KEYS_COMPARED); i++)
+        mst_txn_if_revision(&txn, seated[i]->key, seated[i]->revision);
+    mst_txn_put_buffer(&txn, KEY(self, MST_COMPLETE), list, self->lease.id);
+    mst_txn_else(&txn);
+    mst_txn_peek(&txn, KEY(self, MST_COMPLETE));
+    self->tried = self->mirror.revision;
+    return commit(self, &txn, COMPLETING);
+}
+
+static lead_state complete_round(lead *self, size_t count)
+{
+    const mst_entry **seated = calloc(count + 1, sizeof *seated);
+    count = seated ? seat_workers(self, seated) : 0;
+    mst_buffer list = {0};
+    mst_put_text(&list, "[");
+    for (size_t i = 0; i < count; i++) {
+        mst_put_text(&list, "%s", i ? "," : "");
+        mst_put_json_string(&list, seated[i]->key);
+    }
+    mst_put_text(&list, "]");
+
+    lead_state next;
+    if (!seated || list.failed || !set_members(self, seated, count))
+        next = abort_for(self, MUSTER_ERR_RESOURCE, "out of memory");
+    else if (list.size > MST_VALUE_MAX)
+        next = abort_for(self, MUSTER_ERR_LIMIT,
+                         "the list of workers is too long for etcd: give them shorter ids");
+    else
+        next = admit(self, seated, count, &list);
+    mst_buffer_free(&list);
+    free(seated);
+    return next;
+}
+
+/* ---- Claiming the id ------------------------------------------------------------------------- */
+
+/* In place of the round at `replaced`, or of none. What an earlier round has left goes with it. */
+static lead_state claim(lead *self, int64_t replaced)
+{
+    mst_txn txn = {0};
+    mst_txn_if_revision(&txn, KEY(self, MST_DATA), replaced);
+    mst_txn_put_text(&txn, KEY(self, MST_DATA), self->side.params.data, self->lease.id);
+    mst_txn_delete(&txn, mst_between(KEY(self, MST_ABORT), KEY(self, MST_COMPLETE)));
+    mst_txn_delete(&txn, mst_only(KEY(self, MST_WITHDRAWN)));
+    if (replaced)
+        mst_txn_delete(&txn, mst_under(KEY(self, MST_WORKERS)));
+    mst_txn_else(&txn);
+    mst_txn_get(&txn, KEY(self, MST_DATA));
+    mst_txn_peek(&txn, KEY(self, MST_COMPLETE));
+    mst_txn_peek(&txn, KEY(self, MST_ABORT));
+    return commit(self, &txn, CLAIMING);
+}
+
+static lead_state explain(lead *self, muster_status outcome, int64_t lease)
+{
+    self->outcome = outcome;
+    mst_holder_ask(&self->side.holder, self->side.meet->etcd, lease);
+    return EXPLAINING;
+}
+
+static lead_state open_round(lead *self, int64_t revision)
+{
+    self->round = revision;
+    mst_loop_notify(self->side.meet->loop);
+    return GATHERING;
+}
+
+static lead_state after_claim(lead *self, const cJSON *reply)
+{
+    if (mst_txn_succeeded(reply))
+        return open_round(self, mst_reply_revision(reply));
+    self->other_round = mst_txn_revision(reply, 0);
+    self->other_lease = mst_txn_lease(reply, 0);
+    bool ours = self->other_lease == self->lease.id;
+    bool ended =
+        MST_MAX(mst_txn_revision(reply, 1), mst_txn_revision(reply, 2)) > self->other_round;
+    mst_entry *data = mst_txn_entry(reply, 0);
+    bool landed = !ended && mst_side_wrote(&self->side, data, self->lease.id);
+    free(data);
+
+    if (landed)
+        return open_round(self, self->other_round);
+    if (!self->other_round || (self->side.params.reuse && ours && ended))
+        return claim(self, self->other_round);
+    if (self->side.params.reuse && !ours)
+        return BLOCKED;
+    return explain(self, MUSTER_ERR_ID_NOT_UNIQUE, self->other_lease);
+}
+
+/* ---- The machine ----------------------------------------------------------------------------- */
+
+static lead_state fail_unheard(lead *self)
+{
+    mst_side_fail_unheard(&self->side);
+    return DONE;
+}
+
+static lead_state while_leasing(lead *self)
+{
+    if (self->side.stopping)
+        return fail_unheard(self);
+    return self->lease.id ? claim(self, 0) : LEASING;
+}
+
+static lead_state while_blocked(lead *self)
+{
+    if (self->side.stopping == MUSTER_ERR_TIMEOUT)
+        return explain(self, MUSTER_ERR_TIMEOUT, self->other_lease);
+    if (self->side.stopping)
+        return fail_unheard(self);
+    bool gone = self->mirror.revision >= self->other_round &&
+                mirrored_revision(self, MST_DATA) != self->other_round;
+    return gone ? claim(self, 0) : BLOCKED;
+}
+
+static lead_state while_gathering(lead *self)
+{
+    size_t wanted = seats(&self->side.params, self->side.ranks);
+    if (self->side.stopping == MUSTER_ERR_CANCELED || !self->side.request)
+        return abort_for(self, MUSTER_ERR_CANCELED, "canceled");
+    if (self->mirror.revision < self->round)
+        return GATHERING;
+    if (mirrored_revision(self, MST_DATA) != self->round || mirrored_revision(self, MST_ABORT) ||
+        mirrored_revision(self, MST_COMPLETE))
+        return explain(self, MUSTER_ERR_ABORTED, self->lease.id);
+
+    judge_newcomers(self);
+    bool full = self->mirror.by_key.count > wanted && seat_workers(self, NULL) == wanted;
+    if (full && self->mirror.revision > self->tried)
+        return complete_round(self, wanted);
+    return self->side.stopping && !full ? time_out(self) : GATHERING;
+}
+
+static void destroy(mst_part *part)
+{
+    lead *self = MST_OWNER(part, lead, side.part);
+    mst_list_remove(&self->lease.node);
+    mst_mirror_stop(&self->mirror);
+    mst_side_free(&self->side);
+    mst_buffer_free(&self->why);
+    free(self);
+}
+
+static void step(mst_task *task)
+{
+    lead *self = MST_OWNER(task, lead, side.step);
+    if (self->state == LEASING)
+        self->state = while_leasing(self);
+    else if (self->state == BLOCKED)
+        self->state = while_blocked(self);
+    else if (self->state == GATHERING)
+        self->state = while_gathering(self);
+    if (self->state == DONE)
+        destroy(&self->side.part);
+}
+
+static lead_state after_complete(lead *self, const cJSON *reply, const mst_error *error)
+{
+    if (error)
+        return abort_for(self, error->status, error->text);
+    if (!mst_txn_succeeded(reply) && mst_txn_lease(reply, 0) != self->lease.id)
+        return GATHERING;
+    mst_side_succeed(&self->side);
+    return DONE;
+}
+
+static void on_answer(mst_etcd_call *call, const cJSON *reply, const mst_error *error)
+{
+    lead *self = MST_OWNER(call, lead, side.call);
+    if (error && error->status == MUSTER_ERR_EXPIRED)
+        mst_lease_doubt(self->side.meet->lease, self->lease.id);
+    if (self->state == COMPLETING) {
+        self->state = after_complete(self, reply, error);
+    } else if (self->state == ABORTING) {
+        mst_side_fail(&self->side, self->outcome, "%s", self->why.data ? self->why.data : "");
+        self->state = DONE;
+    } else if (self->state == CLAIMING && !error) {
+        self->state = after_claim(self, reply);
+    } else if (error) {
+        mst_side_fail_with(&self->side, error);
+        self->state = DONE;
+    }
+    mst_side_wake(&self->side);
+}
+
+static void on_explained(mst_holder *holder, const char *who)
+{
+    lead *self = MST_OWNER(holder, lead, side.holder);
+    if (self->outcome == MUSTER_ERR_ID_NOT_UNIQUE)
+        mst_side_fail(&self->side, self->outcome,
+                      "it has a leader already: %s; take another id, or set reuse", who);
+    else if (self->outcome == MUSTER_ERR_TIMEOUT)
+        mst_side_fail(&self->side, self->outcome, "an earlier round has not gone: its leader is %s",
+                      who);
+    else if (holder->seconds_left == 0)
+        mst_side_fail(&self->side, MUSTER_ERR_EXPIRED, "the leader's lease has run out");
+    else
+        mst_side_fail(&self->side, self->outcome, "someone else has cleared or ended the round");
+    self->state = DONE;
+    mst_side_wake(&self->side);
+}
+
+static void on_granted(mst_lease_user *lease)
+{
+    mst_side_wake(&MST_OWNER(lease, lead, lease)->side);
+}
+
+static void on_lost(mst_lease_user *lease, const mst_error *error)
+{
+    lead *self = MST_OWNER(lease, lead, lease);
+    mst_side_fail_with(&self->side, error);
+    destroy(&self->side.part);
+}
+
+static void on_changed(mst_mirror *mirror)
+{
+    mst_side_wake(&MST_OWNER(mirror, lead, mirror)->side);
+}
+
+/* The round that is open, or about to be, is then aborted. */
+static void on_failed(mst_mirror *mirror, const mst_error *error)
+{
+    lead *self = MST_OWNER(mirror, lead, mirror);
+    if (self->state != COMPLETING)
+        mst_side_fail_with(&self->side, error);
+    mst_side_wake(&self->side);
+}
+
+/* ---- Starting -------------------------------------------------------------------------------- */
+
+static muster_status check_size(const mst_meet *meet, const muster_barrier_params *params,
+                                int ranks, mst_error *error)
+{
+    size_t each = strlen(meet->prefix) + strlen(params->id) + strlen("\"barrier//worker/\",");
+    size_t most = (MST_VALUE_MAX - 1) / (each + USUAL_ID_BYTES);
+    if (seats(params, ranks) <= most)
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_LIMIT,
+                    "barrier \"%s\": %zu workers are too many: with this id, a list of %zu is the "
+                    "most that fits a request to etcd",
+                    params->id, seats(params, ranks), most);
+}
+
+muster_status mst_barrier_lead(mst_meet *meet, const muster_barrier_params *params, int ranks,
+                               muster_request **request, mst_error *error)
+{
+    MST_TRY(mst_meet_connect(meet, error));
+    MST_TRY(check_size(meet, params, ranks, error));
+    lead *self = calloc(1, sizeof *self);
+    if (!self)
+        return mst_no_memory(error);
+    self->side = (mst_side){.part.destroy = destroy,
+                            .step.run = step,
+                            .call.answered = on_answer,
+                            .holder.done = on_explained};
+    self->lease = (mst_lease_user){.granted = on_granted, .lost = on_lost};
+    self->mirror = (mst_mirror){.changed = on_changed, .failed = on_failed};
+    if (mst_side_start(&self->side, meet, params, ranks, error) != MUSTER_OK) {
+        destroy(&self->side.part);
+        return error->status;
+    }
+    mst_lease_use(meet->lease, &self->lease);
+    mst_mirror_start(&self->mirror, meet->etcd, meet->lease, mst_under(self->side.base));
+    *request = self->side.request;
+    return MUSTER_OK;
+}
+
+static bool has_opened(void *subject)
+{
+    const muster_request *request = subject;
+    return !request->owner || MST_OWNER(request->owner, lead, side)->round;
+}
+
+void mst_barrier_await_opening(muster_request *request)
+{
+    mst_loop_wait(request->home->loop, has_opened, request, MST_NEVER);
+}

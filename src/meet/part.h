@@ -1,0 +1,38 @@
+/* What the parts of this module share. */
+#ifndef MST_MEET_PART_H
+#define MST_MEET_PART_H
+
+#include "etcd/lease.h"
+#include "meet/meet.h"
+
+/* How long etcd gets to take a process's last word: a withdrawal, a leave, a revocation. */
+#define MST_LAST_WORD (2 * MST_SECOND)
+
+struct mst_meet {
+    mst_requests *requests;
+    const mst_settings *settings;
+    mst_loop *loop;
+    mst_list parts, stages, rosters;
+
+    /* Set by mst_meet_connect. */
+    mst_etcd *etcd;
+    mst_lease *lease;
+    const char *prefix;
+};
+
+/* Something that muster_close must free. It is in `parts`, and `destroy` takes it out. */
+typedef struct mst_part {
+    void (*destroy)(struct mst_part *part);
+    mst_list node;
+} mst_part;
+
+/* Sets up the client, unless that is done. NO_ETCD if none is configured. */
+muster_status mst_meet_connect(mst_meet *meet, mst_error *error);
+
+/* Between enter and leave, and never in a callback: one transaction, which it takes. */
+muster_status mst_meet_commit(mst_meet *meet, mst_txn *txn, mst_time deadline, mst_error *error);
+
+/* For a deadline that has passed while etcd had yet to answer. Yields ETCD. */
+muster_status mst_meet_silence(const mst_meet *meet, mst_error *error);
+
+#endif

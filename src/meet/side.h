@@ -1,0 +1,55 @@
+/* What the leader and the worker of a barrier have in common: the request, its deadline, and the
+ * task that runs their state machine. */
+#ifndef MST_SIDE_H
+#define MST_SIDE_H
+
+#include "meet/barrier.h"
+#include "meet/part.h"
+
+/* The keys, behind PREFIXbarrier/ID/. A worker that withdraws writes WITHDRAWN, on the leader's
+ * lease: a transaction can compare a key, but not notice that one of many has gone. */
+#define MST_ABORT "abort"
+#define MST_COMPLETE "complete"
+#define MST_DATA "data"
+#define MST_WITHDRAWN "withdrawn"
+#define MST_WORKERS "worker/"
+
+#define MST_SIDE_KEY(side, name) MST_KEY("%s%s", (side)->base, name)
+
+/* Set `part.destroy`, `step.run` and `call.answered` before mst_side_start. */
+typedef struct mst_side {
+    mst_part part;
+    mst_task step;
+    mst_etcd_call call;
+
+    mst_meet *meet;
+    muster_barrier_params params; /* its strings are in `strings` */
+    int ranks;
+    const char *base; /* PREFIXbarrier/ID/ */
+    char *strings;
+
+    /* NULL once it has finished. If etcd is away, that comes before the machine has tidied up. */
+    muster_request *request;
+    muster_status stopping; /* OK until the deadline or a cancel: then TIMEOUT or CANCELED */
+    mst_timer timer;
+    mst_holder holder;
+} mst_side;
+
+muster_status mst_side_start(mst_side *side, mst_meet *meet, const muster_barrier_params *params,
+                             int ranks, mst_error *error);
+void mst_side_free(mst_side *side); /* what it holds, not itself */
+
+void mst_side_wake(mst_side *side);
+
+/* Each does nothing to a request that has finished. */
+void mst_side_succeed(mst_side *side);
+void mst_side_fail(mst_side *side, muster_status status, const char *format, ...) MST_PRINTF(3, 4);
+void mst_side_fail_with(mst_side *side, const mst_error *error);
+
+/* For one that is stopping, and has not heard from etcd. */
+void mst_side_fail_unheard(mst_side *side);
+
+/* Whether `entry` is what the call that has just been answered wrote in an earlier attempt. */
+bool mst_side_wrote(const mst_side *side, const mst_entry *entry, int64_t lease);
+
+#endif

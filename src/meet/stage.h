@@ -1,0 +1,54 @@
+/* What the leaders of one barrier id do, as its workers see it. All of a process's workers share
+ * one stage, so they cost etcd one watch. It leaves out the other workers' keys. */
+#ifndef MST_STAGE_H
+#define MST_STAGE_H
+
+#include "etcd/mirror.h"
+#include "meet/part.h"
+
+typedef enum mst_round_outcome {
+    MST_ROUND_OPEN,
+    MST_ROUND_COMPLETE,
+    MST_ROUND_ABORTED,
+    MST_ROUND_DESERTED /* its keys went while it was open */
+} mst_round_outcome;
+
+/* One leader's round. Its outcome is set once, and stays when its keys have gone. */
+typedef struct mst_round {
+    int64_t revision, lease; /* of `data` */
+    mst_buffer data;
+    bool leaderless; /* only an `abort` was found */
+    mst_round_outcome outcome;
+    bool gone;
+    cJSON *complete;       /* NULL if it is damaged */
+    const char **admitted; /* its strings, in order */
+    size_t admitted_count;
+    unsigned references;
+} mst_round;
+
+mst_round *mst_round_hold(mst_round *round);
+void mst_round_release(mst_round *round); /* takes NULL */
+bool mst_round_admits(const mst_round *round, const char *key);
+
+typedef struct mst_stage {
+    mst_round *latest; /* NULL until there has been one */
+    mst_error failure; /* its status is OK while the stage follows etcd */
+    mst_mirror mirror;
+
+    mst_meet *meet;
+    mst_list node, viewers;
+    mst_key abort, complete, data;
+} mst_stage;
+
+/* `task` is posted whenever the stage changes. */
+typedef struct mst_viewer {
+    mst_task *task;
+    mst_stage *stage;
+    mst_list node;
+} mst_viewer;
+
+/* `base` is PREFIXbarrier/ID/. False if memory ran out. */
+bool mst_stage_view(mst_meet *meet, const char *base, mst_viewer *viewer);
+void mst_stage_leave(mst_viewer *viewer); /* if it views one */
+
+#endif

@@ -1,0 +1,38 @@
+/* The public calls on barriers. */
+#include "meet/barrier.h"
+#include "worker/worker.h"
+
+typedef muster_status side_fn(mst_meet *meet, const muster_barrier_params *params, int ranks,
+                              muster_request **request, mst_error *error);
+
+static muster_status start(muster *worker, side_fn *side, const muster_barrier_params *given,
+                           muster_request **request)
+{
+    mst_error *error = mst_thread_error();
+    muster_barrier_params params;
+    MST_TRY(mst_barrier_read(&params, given, error));
+    mst_loop_enter(worker->loop);
+    muster_status status = side(worker->meet, &params, 0, request, error);
+    mst_loop_leave(worker->loop);
+    return status;
+}
+
+muster_status muster_barrier_lead(muster *worker, const muster_barrier_params *params,
+                                  muster_request **request)
+{
+    MST_REQUIRE(request);
+    *request = NULL;
+    MST_REQUIRE(worker);
+    MST_REQUIRE(params);
+    return start(worker, mst_barrier_lead, params, request);
+}
+
+muster_status muster_barrier_join(muster *worker, const muster_barrier_params *params,
+                                  muster_request **request)
+{
+    MST_REQUIRE(request);
+    *request = NULL;
+    MST_REQUIRE(worker);
+    MST_REQUIRE(params);
+    return start(worker, mst_barrier_join, params, request);
+}
