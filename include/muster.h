@@ -76,6 +76,15 @@ void muster_close(muster *worker);
 
 muster_status muster_stats(muster *worker, char **json); /* counters: bytes by path, errors, ... */
 
+/* How a report is written. It has no line end behind it. */
+typedef enum muster_format {
+    MUSTER_JSON = 0,
+    MUSTER_TEXT /* for people: its layout may change */
+} muster_format;
+
+/* The version, the build, and every setting with its value and meaning. Secrets are hidden. */
+muster_status muster_info(muster *worker, muster_format format, char **text);
+
 /* ---- Requests -------------------------------------------------------------------------------- */
 
 enum {
@@ -163,6 +172,12 @@ muster_status muster_barrier_join(muster *worker, const muster_barrier_params *p
 /* What a finished barrier brought: to the leader its workers, by rank and then by id; to a
  * worker, one entry, the leader. Valid until the request is freed. */
 size_t muster_request_members(const muster_request *request, const muster_member **members);
+
+/* Both block, and their options may hold only a timeout. Show reports the barrier's state, its
+ * leader and its workers. Clear removes all its keys: those in an open round get ABORTED. */
+muster_status muster_barrier_show(muster *worker, const char *id, muster_format format,
+                                  const muster_options *options, char **text);
+muster_status muster_barrier_clear(muster *worker, const char *id, const muster_options *options);
 
 /* ---- Elastic membership ---------------------------------------------------------------------- */
 

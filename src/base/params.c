@@ -80,6 +80,13 @@ muster_status mst_timeout_check(int64_t ms, mst_error *error)
                     ms);
 }
 
+muster_status mst_format_check(muster_format format, mst_error *error)
+{
+    if (format == MUSTER_JSON || format == MUSTER_TEXT)
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_INVALID, "the format is neither MUSTER_JSON nor MUSTER_TEXT");
+}
+
 muster_status mst_timeout_from(const muster_options *options, int64_t fallback, int64_t *ms,
                                mst_error *error)
 {

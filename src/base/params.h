@@ -15,6 +15,8 @@ muster_status mst_name_check(const char *name, const char *what, mst_error *erro
 /* Not negative, unless it is MUSTER_FOREVER. */
 muster_status mst_timeout_check(int64_t ms, mst_error *error);
 
+muster_status mst_format_check(muster_format format, mst_error *error);
+
 /* The timeout in a blocking call's options, which may hold nothing else. It is `fallback` if they
  * have none, or are bad. */
 muster_status mst_timeout_from(const muster_options *options, int64_t fallback, int64_t *ms,

@@ -152,6 +152,15 @@ const mst_setting mst_setting_table[] = {
 };
 
 const size_t mst_setting_count = MST_COUNT(mst_setting_table);
+_Static_assert(MST_COUNT(mst_setting_table) <= MST_SETTINGS_MAX, "each needs a place in `shown`");
+
+static const char *showable(const mst_setting *setting, const char *text)
+{
+    bool secret = setting->offset == FIELD(etcd_password) || setting->offset == FIELD(etcd_key);
+    if (secret || (setting->offset == FIELD(etcd_endpoints) && strchr(text, '@')))
+        return "(hidden)";
+    return strstr(text, "-----") ? "(PEM text)" : text;
+}
 
 /* ---- Names ----------------------------------------------------------------------------------- */
 
@@ -222,6 +231,17 @@ static char *trimmed(const char *text, size_t length)
     return quoted ? trimmed(text + 1, length - 2) : strndup(text, length);
 }
 
+/* In a password, spaces and quotes count. */
+static char *value_from(const mst_setting *setting, const char *given)
+{
+    size_t length = strlen(given);
+    if (setting->offset != FIELD(etcd_password))
+        return trimmed(given, length);
+    while (length && (given[length - 1] == '\n' || given[length - 1] == '\r'))
+        length--;
+    return strndup(given, length);
+}
+
 /* The value of the last assignment to `setting`, or NULL. */
 static const char *find_value(const mst_setting *setting, const char *const *list, bool only_ours)
 {
@@ -245,13 +265,16 @@ static muster_status read_one(mst_settings *settings, const mst_setting *setting
         if ((!given || !*given) && setting->alias)
             given = getenv(setting->alias);
     }
-    char *text = given ? trimmed(given, strlen(given)) : strdup("");
-    if (!text)
+    char *text = value_from(setting, given ? given : "");
+    char **shown = &settings->shown[setting - mst_setting_table];
+    if (!text || (*text && !(*shown = strdup(showable(setting, text))))) {
+        free(text);
         return mst_no_memory(error);
+    }
     muster_status status = MUSTER_OK;
     if (!setting->parse(*text ? text : setting->fallback, (char *)settings + setting->offset))
         status = mst_fail(error, MUSTER_ERR_INVALID, PREFIX "%s is \"%s\": expected %s",
-                          setting->name, text, setting->expected);
+                          setting->name, showable(setting, text), setting->expected);
     free(text);
     return status;
 }
@@ -262,8 +285,8 @@ muster_status mst_settings_read(mst_settings *settings, const char *const *overr
     *settings = (mst_settings){0};
     for (size_t i = 0; overrides && overrides[i]; i++)
         if (!strchr(overrides[i], '='))
-            return mst_fail(error, MUSTER_ERR_INVALID, "the setting \"%s\" is not NAME=value",
-                            overrides[i]);
+            return mst_fail(error, MUSTER_ERR_INVALID, "the setting \"%.*s\" is not NAME=value",
+                            (int)strcspn(overrides[i], ": "), overrides[i]);
     for (size_t i = 0; i < mst_setting_count; i++)
         MST_TRY(read_one(settings, &mst_setting_table[i], overrides, error));
 
@@ -279,6 +302,8 @@ muster_status mst_settings_read(mst_settings *settings, const char *const *overr
 void mst_settings_free(mst_settings *settings)
 {
     for (size_t i = 0; i < mst_setting_count; i++) {
+        free(settings->shown[i]);
+        settings->shown[i] = NULL;
         if (mst_setting_table[i].parse != parse_text)
             continue;
         char **text = (char **)(void *)((char *)settings + mst_setting_table[i].offset);
@@ -296,5 +321,6 @@ int64_t mst_settings_timeout(void)
     mst_error ignored;
     if (read_one(&settings, setting, NULL, &ignored) != MUSTER_OK)
         parse_timeout(setting->fallback, &settings.timeout_ms);
+    mst_settings_free(&settings);
     return settings.timeout_ms;
 }

@@ -20,6 +20,10 @@ typedef enum mst_path {
 
 extern const char *const mst_path_names[MST_PATHS];
 
+enum {
+    MST_SETTINGS_MAX = 32
+};
+
 typedef struct mst_settings {
     /* These are as they were written, or NULL. */
     char *etcd_endpoints, *etcd_prefix, *etcd_user, *etcd_password;
@@ -31,6 +35,9 @@ typedef struct mst_settings {
     bool huge_pages;
     cpu_set_t progress_cpus;
     mst_level log;
+
+    /* By the table's rows: the value that was given, with secrets hidden; or NULL. */
+    char *shown[MST_SETTINGS_MAX];
 } mst_settings;
 
 /* Each setting comes from `overrides` (as for muster_open), else from the environment, else from

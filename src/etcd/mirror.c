@@ -5,10 +5,6 @@
 
 #include "base/hash.h"
 
-enum {
-    PAGE = 256
-};
-
 static mst_entry *entry_at(mst_list *node)
 {
     return MST_OWNER(node, mst_entry, node);
@@ -187,7 +183,7 @@ static void on_watch(mst_etcd_call *watch, const cJSON *message, const mst_error
     } else if (mirror->synced) {
         apply_events(mirror);
     } else if (cJSON_IsTrue(mst_json_member(message, "created"))) {
-        mst_scan_start(&mirror->scan, mirror->etcd, mirror->range, PAGE);
+        mst_scan_start(&mirror->scan, mirror->etcd, mirror->range, MST_SCAN_PAGE);
     }
 }
 

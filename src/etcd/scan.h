@@ -4,6 +4,10 @@
 
 #include "etcd/keys.h"
 
+enum {
+    MST_SCAN_PAGE = 256 /* for keys whose values are mostly small */
+};
+
 /* Zero it, and set `done`, which may stop or free it. */
 typedef struct mst_scan {
     void (*done)(struct mst_scan *scan, const mst_error *error); /* NULL if all went well */

@@ -36,4 +36,10 @@ muster_status mst_barrier_join(mst_meet *meet, const muster_barrier_params *para
 /* Inside the loop: drives it until a leader's request has opened its round, or has finished. */
 void mst_barrier_await_opening(muster_request *request);
 
+/* Between enter and leave, and never in a callback: each blocks. */
+muster_status mst_barrier_show(mst_meet *meet, const char *id, muster_format format,
+                               mst_time deadline, mst_buffer *text, mst_error *error);
+muster_status mst_barrier_clear(mst_meet *meet, const char *id, mst_time deadline,
+                                mst_error *error);
+
 #endif

@@ -65,8 +65,7 @@ static lead_state commit(lead *self, mst_txn *txn, lead_state next)
 
 static const char *worker_id_of(const lead *self, const mst_entry *entry)
 {
-    const char *name = entry->key + strlen(self->side.base);
-    return strncmp(name, MST_WORKERS, strlen(MST_WORKERS)) == 0 ? name + strlen(MST_WORKERS) : NULL;
+    return mst_worker_id_in(entry->key, self->side.base);
 }
 
 /* Of the leader's own MPI job; 0 for any other worker. */

@@ -52,34 +52,85 @@ muster_status mst_meet_silence(const mst_meet *meet, mst_error *error)
                     trouble ? trouble : "it has not answered in time");
 }
 
-typedef struct commit {
-    mst_etcd_call call;
-    mst_loop *loop;
+/* ---- Calls that block ------------------------------------------------------------------------ */
+
+typedef struct errand {
+    mst_meet *meet;
+    bool over;
     mst_error error;
-} commit;
+    mst_key *description;
+    mst_etcd_call call;
+    mst_scan scan;
+    mst_holder holder;
+} errand;
+
+static void end_errand(errand *self, const mst_error *error)
+{
+    self->over = true;
+    if (error)
+        self->error = *error;
+    mst_loop_notify(self->meet->loop);
+}
+
+static bool is_over(void *self)
+{
+    return ((errand *)self)->over;
+}
+
+static muster_status await_errand(errand *self, mst_time deadline, mst_error *error)
+{
+    if (!mst_loop_wait(self->meet->loop, is_over, self, deadline))
+        mst_meet_silence(self->meet, &self->error);
+    mst_etcd_cancel(&self->call);
+    mst_holder_cancel(&self->holder);
+    if (self->error.status != MUSTER_OK)
+        *error = self->error;
+    return self->error.status;
+}
 
 static void on_commit(mst_etcd_call *call, const cJSON *reply, const mst_error *error)
 {
     (void)reply;
-    commit *self = MST_OWNER(call, commit, call);
-    if (error)
-        self->error = *error;
-    mst_loop_notify(self->loop);
-}
-
-static bool is_over(void *call)
-{
-    return !mst_etcd_busy(call);
+    end_errand(MST_OWNER(call, errand, call), error);
 }
 
 muster_status mst_meet_commit(mst_meet *meet, mst_txn *txn, mst_time deadline, mst_error *error)
 {
-    commit self = {.call.answered = on_commit, .loop = meet->loop};
+    errand self = {.meet = meet, .call.answered = on_commit};
     mst_txn_send(txn, meet->etcd, &self.call);
-    if (!mst_loop_wait(meet->loop, is_over, &self.call, deadline))
-        mst_meet_silence(meet, &self.error);
-    mst_etcd_cancel(&self.call);
-    if (self.error.status != MUSTER_OK)
-        *error = self.error;
-    return self.error.status;
+    return await_errand(&self, deadline, error);
+}
+
+static void on_scanned(mst_scan *scan, const mst_error *error)
+{
+    end_errand(MST_OWNER(scan, errand, scan), error);
+}
+
+muster_status mst_meet_scan(mst_meet *meet, mst_scan *scan, mst_range range, mst_time deadline,
+                            mst_error *error)
+{
+    errand self = {.meet = meet, .scan.done = on_scanned};
+    mst_scan_start(&self.scan, meet->etcd, range, MST_SCAN_PAGE);
+    muster_status status = await_errand(&self, deadline, error);
+    *scan = (mst_scan){.etcd = meet->etcd, .revision = self.scan.revision};
+    mst_list_init(&scan->entries);
+    for (mst_list *node; (node = mst_list_take(&self.scan.entries));)
+        mst_list_append(&scan->entries, node);
+    mst_scan_stop(&self.scan);
+    return status;
+}
+
+static void on_described(mst_holder *holder, const char *description)
+{
+    errand *self = MST_OWNER(holder, errand, holder);
+    mst_key_format(self->description, "%s", description);
+    end_errand(self, NULL);
+}
+
+muster_status mst_meet_ask_holder(mst_meet *meet, int64_t lease, mst_key *description,
+                                  mst_time deadline, mst_error *error)
+{
+    errand self = {.meet = meet, .description = description, .holder.done = on_described};
+    mst_holder_ask(&self.holder, meet->etcd, lease);
+    return await_errand(&self, deadline, error);
 }

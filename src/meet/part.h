@@ -3,6 +3,7 @@
 #define MST_MEET_PART_H
 
 #include "etcd/lease.h"
+#include "etcd/scan.h"
 #include "meet/meet.h"
 
 /* How long etcd gets to take a process's last word: a withdrawal, a leave, a revocation. */
@@ -31,6 +32,14 @@ muster_status mst_meet_connect(mst_meet *meet, mst_error *error);
 
 /* Between enter and leave, and never in a callback: one transaction, which it takes. */
 muster_status mst_meet_commit(mst_meet *meet, mst_txn *txn, mst_time deadline, mst_error *error);
+
+/* The same for a range, into a zeroed scan. Stop that whatever the result. */
+muster_status mst_meet_scan(mst_meet *meet, mst_scan *scan, mst_range range, mst_time deadline,
+                            mst_error *error);
+
+/* The same for whose a lease is, in mst_holder's words. */
+muster_status mst_meet_ask_holder(mst_meet *meet, int64_t lease, mst_key *description,
+                                  mst_time deadline, mst_error *error);
 
 /* For a deadline that has passed while etcd had yet to answer. Yields ETCD. */
 muster_status mst_meet_silence(const mst_meet *meet, mst_error *error);

@@ -7,6 +7,12 @@
 /* What is left of MST_LAST_WORD when etcd is known to be in trouble. */
 #define SHORT_GRACE (500 * MST_MS)
 
+const char *mst_worker_id_in(const char *key, const char *base)
+{
+    const char *name = key + strlen(base);
+    return strncmp(name, MST_WORKERS, strlen(MST_WORKERS)) == 0 ? name + strlen(MST_WORKERS) : NULL;
+}
+
 void mst_side_wake(mst_side *side)
 {
     mst_task_post(side->meet->loop, &side->step);
@@ -113,7 +119,7 @@ static bool copy_strings(mst_side *side)
 {
     muster_barrier_params *params = &side->params;
     mst_buffer strings = {0};
-    mst_put_string(&strings, MST_KEY("%sbarrier/%s/", side->meet->prefix, params->id));
+    mst_put_string(&strings, MST_KEY(MST_BARRIER_BASE, side->meet->prefix, params->id));
     mst_put_string(&strings, params->id);
     mst_put_string(&strings, params->worker_id);
     mst_put_string(&strings, params->data);

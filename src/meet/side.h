@@ -8,6 +8,7 @@
 
 /* The keys, behind PREFIXbarrier/ID/. A worker that withdraws writes WITHDRAWN, on the leader's
  * lease: a transaction can compare a key, but not notice that one of many has gone. */
+#define MST_BARRIER_BASE "%sbarrier/%s/"
 #define MST_ABORT "abort"
 #define MST_COMPLETE "complete"
 #define MST_DATA "data"
@@ -15,6 +16,9 @@
 #define MST_WORKERS "worker/"
 
 #define MST_SIDE_KEY(side, name) MST_KEY("%s%s", (side)->base, name)
+
+/* Of a key under `base`: NULL if it is not a worker's. */
+const char *mst_worker_id_in(const char *key, const char *base);
 
 /* Set `part.destroy`, `step.run` and `call.answered` before mst_side_start. */
 typedef struct mst_side {

@@ -17,8 +17,7 @@ void mst_round_release(mst_round *round)
     if (!round || --round->references)
         return;
     mst_buffer_free(&round->data);
-    cJSON_Delete(round->complete);
-    free(round->admitted);
+    mst_round_forget_admitted(round);
     free(round);
 }
 
@@ -33,7 +32,13 @@ bool mst_round_admits(const mst_round *round, const char *key)
            bsearch(&key, round->admitted, round->admitted_count, sizeof key, by_text);
 }
 
-static void read_admitted(mst_round *round, const mst_entry *complete)
+void mst_round_forget_admitted(mst_round *round)
+{
+    cJSON_Delete(round->complete);
+    free(round->admitted);
+}
+
+void mst_round_read_admitted(mst_round *round, const mst_entry *complete)
 {
     cJSON *list = mst_json_parse(complete->value, complete->size);
     if (cJSON_IsArray(list))
@@ -94,7 +99,7 @@ static void look_for_outcome(mst_stage *stage, mst_round *round)
         round->outcome = MST_ROUND_DESERTED;
     } else if (complete && complete->revision >= round->revision) {
         round->outcome = MST_ROUND_COMPLETE;
-        read_admitted(round, complete);
+        mst_round_read_admitted(round, complete);
     } else if (aborted && aborted->revision >= round->revision) {
         round->outcome = MST_ROUND_ABORTED;
     }

@@ -28,6 +28,9 @@ typedef struct mst_round {
 
 mst_round *mst_round_hold(mst_round *round);
 void mst_round_release(mst_round *round); /* takes NULL */
+
+void mst_round_read_admitted(mst_round *round, const mst_entry *complete);
+void mst_round_forget_admitted(mst_round *round);
 bool mst_round_admits(const mst_round *round, const char *key);
 
 typedef struct mst_stage {

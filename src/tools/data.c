@@ -1,0 +1,107 @@
+/* --data: a payload on the command line, in a file or on stdin. The library judges the JSON. */
+#include <errno.h>
+#include <iconv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/command.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define SPACE " \t\r\n"
+
+enum {
+    FILE_MAX = 4 << 20 /* more than the longest payload takes in UTF-16 */
+};
+
+/* A NUL follows it. */
+typedef struct content {
+    const char *name;
+    char *text;
+    size_t size;
+} content;
+
+static int read_stream(content *file, FILE *stream)
+{
+    file->text = stream ? calloc(FILE_MAX + 2, 1) : NULL;
+    if (file->text)
+        file->size = fread(file->text, 1, FILE_MAX + 1, stream);
+    if (!file->text || ferror(stream))
+        return command_fail(MUSTER_ERR_IO, "--data: cannot read %s: %s", file->name,
+                            strerror(errno));
+    if (file->size > FILE_MAX)
+        return command_fail(MUSTER_ERR_LIMIT, "--data: %s is longer than a payload's 1 MiB",
+                            file->name);
+    return EXIT_SUCCESS;
+}
+
+/* Windows PowerShell writes UTF-16. Without a mark it still shows, as JSON starts in ASCII. */
+static const char *wide_encoding(const content *file)
+{
+    if (file->size < 2 || file->size % 2 || (!file->text[0] && !file->text[1]))
+        return NULL;
+    if (memcmp(file->text, "\xff\xfe", 2) == 0 || !file->text[1])
+        return "UTF-16LE";
+    return memcmp(file->text, "\xfe\xff", 2) == 0 || !file->text[0] ? "UTF-16BE" : NULL;
+}
+
+static int narrow(content *file, const char *encoding)
+{
+    size_t left = file->size, room = 2 * file->size;
+    char *text = calloc(room + 1, 1), *from = file->text, *to = text;
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    bool opened = (intptr_t)converter != -1;
+    bool good = text && opened && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    if (opened)
+        iconv_close(converter);
+    free(file->text);
+    file->text = text;
+    file->size = good ? (size_t)(to - text) : 0;
+    if (!good)
+        return command_fail(MUSTER_ERR_PAYLOAD, "--data: cannot read %s as %s: save it as UTF-8",
+                            file->name, encoding);
+    return EXIT_SUCCESS;
+}
+
+/* Drops a byte-order mark, and the line ends and spaces behind the value. */
+static int trim(content *file)
+{
+    if (strlen(file->text) < file->size)
+        return command_fail(MUSTER_ERR_PAYLOAD, "--data: %s is not JSON: byte %zu is a NUL",
+                            file->name, strlen(file->text));
+    while (file->size && strchr(SPACE, file->text[file->size - 1]))
+        file->text[--file->size] = '\0';
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    if (strncmp(file->text, BYTE_ORDER_MARK, mark) == 0)
+        memmove(file->text, file->text + mark, file->size - mark + 1);
+    if (!*file->text)
+        return command_fail(MUSTER_ERR_PAYLOAD, "--data: %s is empty", file->name);
+    return EXIT_SUCCESS;
+}
+
+static int read_file(const char *path, char **data)
+{
+    bool piped = strcmp(path, "-") == 0;
+    content file = {.name = piped ? "stdin" : path};
+    FILE *stream = piped ? stdin : fopen(path, "rbe");
+    int status = read_stream(&file, stream);
+    if (stream && !piped)
+        fclose(stream);
+    if (status == EXIT_SUCCESS && wide_encoding(&file))
+        status = narrow(&file, wide_encoding(&file));
+    if (status == EXIT_SUCCESS)
+        status = trim(&file);
+    *data = file.text;
+    return status;
+}
+
+int command_read_data(const char *given, char **data)
+{
+    *data = NULL;
+    if (!given)
+        return EXIT_SUCCESS;
+    if (*given == '@' || strcmp(given, "-") == 0)
+        return read_file(given + (*given == '@'), data);
+    *data = strdup(given);
+    return *data ? EXIT_SUCCESS : command_fail(MUSTER_ERR_RESOURCE, "out of memory");
+}
