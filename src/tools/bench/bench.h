@@ -1,0 +1,83 @@
+/* What a suite is, and what it may call. Both ranks run every suite, and rank 0 prints. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include <muster_mpi.h>
+
+#define BENCH_COUNT(array) (sizeof(array) / sizeof *(array))
+#define BENCH_PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+
+typedef struct bench_options {
+    bool quick; /* small sizes and few rounds: it shows that all works, but not how fast */
+    bool json;
+} bench_options;
+
+typedef struct bench_suite {
+    const char *name, *about;
+    /* What this job lacks to run it, such as "needs etcd", or NULL. Collective; may be NULL. */
+    const char *(*lacks)(void);
+    void (*run)(const bench_options *options);
+} bench_suite;
+
+/* main.c lists them. */
+extern const bench_suite bench_transfer, bench_latency, bench_reshard, bench_plan, bench_stream;
+
+/* ---- The job --------------------------------------------------------------------------------- */
+
+int bench_rank(void);
+double bench_now(void); /* seconds, on one clock for all processes of a host */
+
+/* A barrier that leaves the core to the progress thread. The ranks leave it up to 1 ms apart. */
+void bench_rest(void);
+
+const char *bench_lacks_etcd(void);
+const char *bench_lacks_one_host(void);
+
+/* All these end the job, with the cause, if anything is wrong. */
+_Noreturn void bench_fail(const char *format, ...) BENCH_PRINTF(1);
+void bench_must(muster_status status, const char *call);
+#define BENCH_MUST(call) bench_must(call, #call)
+void bench_finish(muster_request *request);   /* waits for it, and frees it */
+void *bench_alloc(size_t count, size_t each); /* zeroed */
+
+/* ---- Results --------------------------------------------------------------------------------- */
+
+typedef enum bench_unit {
+    BENCH_SECONDS,
+    BENCH_RATE, /* bytes a second */
+    BENCH_BYTES,
+    BENCH_NUMBER
+} bench_unit;
+
+typedef struct bench_row {
+    const char *name;
+    bench_unit unit;
+    double median, mean;
+    const struct bench_row *against[2]; /* the references, from the same run */
+    const char *note;                   /* may be NULL */
+} bench_row;
+
+/* Sets the median and the mean from samples, which it sorts. With `bytes` above 0 the samples are
+ * the seconds that so many took, and the row becomes a rate: the mean is all bytes over all time.
+ */
+void bench_summarize(bench_row *row, double *samples, size_t count, double bytes);
+
+/* Starts a table: what is measured in the rows that follow. These two do nothing on rank 1. */
+void bench_table(const char *format, ...) BENCH_PRINTF(1);
+void bench_report(const bench_row *row);
+
+/* ---- Races ----------------------------------------------------------------------------------- */
+
+typedef struct bench_case {
+    bench_row row;
+    /* Runs once, on both ranks, and returns the seconds. The larger of the two counts. */
+    double (*round)(void *subject);
+    void *subject;
+    double bytes; /* of one round, for a rate; otherwise 0 */
+} bench_case;
+
+/* Fills in the cases' rows. A machine's speed drifts, so the cases take turns, several times over.
+ * A turn is one round to warm up and `rounds` that count. Collective. */
+void bench_race(const bench_options *options, bench_case *cases, size_t count, size_t rounds);
+
+#endif

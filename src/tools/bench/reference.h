@@ -1,0 +1,43 @@
+/* The references: the same bytes, moved without muster. Each is the subject of a case's round. */
+#ifndef BENCH_REFERENCE_H
+#define BENCH_REFERENCE_H
+
+#include "rig.h"
+
+/* The copy limit: one thread of the receiver copies contiguous bytes, from and to a new place each
+ * round. `from` is filled, and has all the model's heads. */
+typedef struct bench_limit {
+    const bench_cache *from, *to;
+    uint64_t bytes, random;
+} bench_limit;
+
+enum {
+    BENCH_LIMIT_CASES = 2 /* memcpy, and streaming stores */
+};
+
+void bench_limit_cases(bench_limit *limit, bench_case cases[BENCH_LIMIT_CASES]);
+bench_row bench_limit_row(const bench_case cases[BENCH_LIMIT_CASES]); /* the better one */
+
+/* The socket: contiguous bytes of the rig's caches, through one TCP stream on loopback. */
+typedef struct bench_socket {
+    bench_rig *rig;
+    int fd;
+    uint64_t random;
+} bench_socket;
+
+bench_socket bench_socket_open(bench_rig *rig);
+double bench_socket_round(void *subject);
+void bench_socket_close(bench_socket *stream);
+
+/* Per-page get: one ucp_get_nbx for each page of the rig's picks, which is how engines' transfer
+ * libraries work. Both ranks spin, and UCX handles no errors. */
+typedef struct bench_get bench_get;
+
+bench_get *bench_get_open(bench_rig *rig, bool over_tcp);
+double bench_get_round(void *subject);
+void bench_get_close(bench_get *get);
+
+/* A random start, at a page, for so many contiguous bytes of a cache. */
+uint64_t bench_stretch(const bench_cache *cache, uint64_t bytes, uint64_t *random);
+
+#endif

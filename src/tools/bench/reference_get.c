@@ -1,0 +1,194 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <ucp/api/ucp.h>
+
+#include "reference.h"
+
+#define UCX_MUST(call) ucx_must(call, #call)
+
+enum {
+    POLLS_BETWEEN_TESTS = 256
+};
+
+struct bench_get {
+    bench_rig *rig;
+    ucp_context_h context;
+    ucp_worker_h worker;
+    ucp_ep_h endpoint;
+    ucp_mem_h region;
+    ucp_rkey_h key;
+    uint64_t remote; /* the other rank's cache */
+    size_t pending;
+};
+
+static void ucx_must(ucs_status_t status, const char *call)
+{
+    if (status != UCS_OK)
+        bench_fail("per-page get: %s (in %s)", ucs_status_string(status), call);
+}
+
+/* Before 1.17 a transport's setting goes without its prefix. */
+static void tune(ucp_config_t *config, const char *transport, const char *name, const char *value)
+{
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    char key[32];
+    snprintf(key, sizeof key, "%s%s", major == 1 && minor < 17 ? "" : transport, name);
+    UCX_MUST(ucp_config_modify(config, key, value));
+}
+
+/* With the settings that make it fastest: segments that hold a page whole. */
+static void open_worker(bench_get *get, bool over_tcp)
+{
+    ucp_config_t *config;
+    UCX_MUST(ucp_config_read(NULL, NULL, &config));
+    if (over_tcp) {
+        UCX_MUST(ucp_config_modify(config, "TLS", "tcp"));
+        tune(config, "TCP_", "TX_SEG_SIZE", "256K");
+        tune(config, "TCP_", "RX_SEG_SIZE", "256K");
+    } else {
+        UCX_MUST(ucp_config_modify(config, "TLS", "posix,sysv"));
+        tune(config, "MM_", "SEG_SIZE", "33024");
+    }
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_RMA};
+    UCX_MUST(ucp_init(&params, config, &get->context));
+    ucp_config_release(config);
+    UCX_MUST(ucp_worker_create(get->context, &(ucp_worker_params_t){0}, &get->worker));
+}
+
+/* Returns the other rank's bytes, to be freed. */
+static void *trade(const void *mine, size_t size)
+{
+    int other = !bench_rank(), theirs_size;
+    MPI_Request sending;
+    MPI_Status status;
+    MPI_Isend(mine, (int)size, MPI_BYTE, other, 0, MPI_COMM_WORLD, &sending);
+    MPI_Probe(other, 0, MPI_COMM_WORLD, &status);
+    MPI_Get_count(&status, MPI_BYTE, &theirs_size);
+    void *theirs = bench_alloc((size_t)theirs_size, 1);
+    MPI_Recv(theirs, theirs_size, MPI_BYTE, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&sending, MPI_STATUS_IGNORE);
+    return theirs;
+}
+
+static void connect_workers(bench_get *get)
+{
+    ucp_address_t *address;
+    size_t size;
+    UCX_MUST(ucp_worker_get_address(get->worker, &address, &size));
+    void *theirs = trade(address, size);
+    ucp_worker_release_address(get->worker, address);
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = theirs};
+    UCX_MUST(ucp_ep_create(get->worker, &params, &get->endpoint));
+    free(theirs);
+}
+
+static void trade_keys(bench_get *get)
+{
+    const bench_cache *cache = &get->rig->cache;
+    ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                   .address = cache->data,
+                                   .length = bench_cache_bytes(cache)};
+    void *packed;
+    size_t size;
+    UCX_MUST(ucp_mem_map(get->context, &params, &get->region));
+    UCX_MUST(ucp_rkey_pack(get->context, get->region, &packed, &size));
+    void *theirs = trade(packed, size);
+    ucp_rkey_buffer_release(packed);
+    UCX_MUST(ucp_ep_rkey_unpack(get->endpoint, theirs, &get->key));
+    free(theirs);
+    get->remote = (uintptr_t)cache->data;
+    MPI_Bcast(&get->remote, 1, MPI_UINT64_T, BENCH_SENDER, MPI_COMM_WORLD);
+}
+
+/* A barrier in which this rank serves the other's requests. */
+static void serve(bench_get *get)
+{
+    MPI_Request barrier;
+    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+    for (int passed; MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), !passed;)
+        for (int i = 0; i < POLLS_BETWEEN_TESTS; i++)
+            ucp_worker_progress(get->worker);
+}
+
+bench_get *bench_get_open(bench_rig *rig, bool over_tcp)
+{
+    bench_get *get = bench_alloc(1, sizeof *get);
+    get->rig = rig;
+    open_worker(get, over_tcp);
+    connect_workers(get);
+    trade_keys(get);
+    return get;
+}
+
+static void on_done(void *request, ucs_status_t status, void *subject)
+{
+    bench_get *get = subject;
+    UCX_MUST(status);
+    get->pending--;
+    ucp_request_free(request);
+}
+
+static ucp_request_param_t counted(bench_get *get)
+{
+    return (ucp_request_param_t){.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.send = on_done,
+                                 .user_data = get};
+}
+
+static void track(bench_get *get, ucs_status_ptr_t request)
+{
+    if (UCS_PTR_IS_PTR(request))
+        get->pending++;
+    else
+        UCX_MUST(UCS_PTR_STATUS(request));
+}
+
+static void drain(bench_get *get)
+{
+    while (get->pending)
+        ucp_worker_progress(get->worker);
+}
+
+static void get_pages(bench_get *get)
+{
+    const bench_cache *cache = &get->rig->cache;
+    const bench_picks *picks = &get->rig->picks;
+    uint64_t page = bench_page_bytes(cache), end = bench_rows(cache) * cache->blocks;
+    ucp_request_param_t params = counted(get);
+    for (uint64_t row = 0; row < end; row += cache->blocks)
+        for (size_t i = 0; i < picks->count; i++)
+            track(get, ucp_get_nbx(get->endpoint, cache->data + (row + picks->to[i]) * page, page,
+                                   get->remote + (row + picks->from[i]) * page, get->key, &params));
+    drain(get);
+}
+
+double bench_get_round(void *subject)
+{
+    bench_get *get = subject;
+    double seconds = 0;
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (bench_rank() == BENCH_RECEIVER) {
+        double start = bench_now();
+        get_pages(get);
+        seconds = bench_now() - start;
+    }
+    serve(get);
+    bench_rig_settle(get->rig);
+    return seconds;
+}
+
+void bench_get_close(bench_get *get)
+{
+    ucp_request_param_t params = counted(get);
+    ucp_rkey_destroy(get->key);
+    track(get, ucp_ep_close_nbx(get->endpoint, &params));
+    drain(get);
+    serve(get);
+    ucp_mem_unmap(get->context, get->region);
+    ucp_worker_destroy(get->worker);
+    ucp_cleanup(get->context);
+    free(get);
+}

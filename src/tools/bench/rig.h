@@ -1,0 +1,49 @@
+/* Two ranks with a cache each, connected by each path that one host offers. */
+#ifndef BENCH_RIG_H
+#define BENCH_RIG_H
+
+#include "workload.h"
+
+typedef enum bench_path {
+    BENCH_MAPPED,
+    BENCH_RING,
+    BENCH_PACKED,
+    BENCH_PATHS
+} bench_path;
+
+/* This rank's end of one path. The groups are "sender" and "receiver", and the pools are "kv". */
+typedef struct bench_route {
+    struct bench_rig *rig;
+    const char *path;
+    muster *worker;
+    muster_group *group;
+} bench_route;
+
+typedef struct bench_rig {
+    bench_cache cache; /* the caller's own memory: filled on the sender */
+    bench_picks picks;
+    bench_route routes[BENCH_PATHS];
+    bool spins; /* a rank that waits for the other does so in MPI_Barrier, and not asleep */
+} bench_rig;
+
+/* Collective, as are the rest. A round moves `count` blocks. */
+void bench_rig_open(bench_rig *rig, bench_cache shape, size_t count);
+void bench_rig_close(bench_rig *rig);
+
+/* Ends a round: waits for the other rank, checks the bytes, and draws the next round's blocks. */
+void bench_rig_settle(bench_rig *rig);
+
+/* Moves the picked blocks, and returns the seconds from the call to the verdict. The receiver
+ * onboards, and the sender offloads. */
+double bench_route_move(const bench_route *route, const muster_options *options);
+
+/* A round whose subject is a route: the receiver onboards. */
+double bench_onboard_round(void *subject);
+
+/* On the receiver, after a transfer: the transport that UCX chose, such as "tcp/lo". */
+void bench_route_transport(const bench_route *route, char *name, size_t room);
+
+/* A worker that takes no path but that one. */
+muster *bench_open_worker(const char *path);
+
+#endif

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# muster-bench runs and reports. Nothing here looks at how fast it is.
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?}/tests/support/tap.sh"
+# shellcheck source=tests/support/prints.sh
+. "$srcdir/tests/support/prints.sh"
+bench=${builddir:?}/bin/muster-bench
+
+reports_each_row_as_json() {
+    local name
+    prints 0 '^{$' "$MPIRUN" -n 2 "$bench" --quick --json || return
+    for name in 'copy limit' socket 'per-page get' 'per-page get, TCP' muster_copy \
+        {onboard,offload}', '{mapped,ring,packed} MPI_Iallreduce '4k tokens, 32 layers' streamed; do
+        grep -q "\"name\":.\"$name\"" <<<"$printed" || { echo "no row: $name" && return 1; }
+    done
+    ! grep -E '"(median|mean)":.(null|-)' <<<"$printed"
+}
+
+runs_only_the_suites_named() {
+    prints 0 'one, waited for .* x MPI_Iallreduce' "$MPIRUN" -n 2 "$bench" Latency --quick &&
+        ! grep '^transfer' <<<"$printed"
+}
+
+check "every suite runs, and reports as JSON" reports_each_row_as_json
+check "a named suite runs alone, and reports as a table" runs_only_the_suites_named
+check "--help needs no mpirun, and lists the suites" prints 0 '^  reshard ' "$bench" --help
+check "an unknown suite is wrong usage" prints 2 'no suite "tcp"' "$bench" tcp
+check "an unknown option is wrong usage" prints 2 'no option "--fast"' "$bench" --fast
+check "one rank is wrong usage" prints 2 'needs 2 ranks, and has 1' "$MPIRUN" -n 1 "$bench"
+finish
