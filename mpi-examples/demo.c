@@ -88,10 +88,7 @@ int main(int argc, char **argv)
     MUST(muster_open(NULL, &worker));
     meet(worker, rank, prefills);
 
-    MPI_Comm side;
-    muster_group *group;
-    MPI_Comm_split(MPI_COMM_WORLD, prefills, rank, &side);
-    MUST(muster_group_from_mpi(worker, side, prefills ? "prefill" : "decode", NULL, &group));
+    muster_group *group = join_side(worker, prefills);
     cache kv = cache_create(worker, group, POOL_BLOCKS);
     MUST(muster_connect_mpi(group, MPI_COMM_WORLD, NULL));
 
@@ -108,7 +105,6 @@ int main(int argc, char **argv)
     }
 
     muster_close(worker);
-    MPI_Comm_free(&side);
     MPI_Finalize();
     return 0;
 }

@@ -36,6 +36,16 @@ int start_mpi(int *argc, char ***argv, int *size)
     return rank;
 }
 
+muster_group *join_side(muster *worker, bool prefills)
+{
+    MPI_Comm side;
+    muster_group *group;
+    MPI_Comm_split(MPI_COMM_WORLD, prefills, 0, &side);
+    MUST(muster_group_from_mpi(worker, side, prefills ? "prefill" : "decode", NULL, &group));
+    MPI_Comm_free(&side); /* the group has a duplicate */
+    return group;
+}
+
 cache cache_create(muster *worker, const muster_group *group, uint64_t blocks)
 {
     uint32_t rank = (uint32_t)muster_group_rank(group), size = (uint32_t)muster_group_size(group);

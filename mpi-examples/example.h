@@ -18,6 +18,9 @@ void finish(muster_request *request);
 /* Starts MPI with MPI_THREAD_MULTIPLE, and returns this process's rank. `size` may be NULL. */
 int start_mpi(int *argc, char ***argv, int *size);
 
+/* Splits the job into two groups, "prefill" and "decode", and returns this rank's. */
+muster_group *join_side(muster *worker, bool prefills);
+
 /* Llama-3-8B's KV cache. */
 enum {
     LAYERS = 32,
@@ -32,8 +35,7 @@ typedef struct cache {
     uint32_t first_head, heads;
 } cache;
 
-/* A pool "kv" in vLLM's layout, with the heads that fall to this rank of a tensor-parallel group.
- */
+/* A pool "kv" in vLLM's layout, with this rank's share of a tensor-parallel group's heads. */
 cache cache_create(muster *worker, const muster_group *group, uint64_t blocks);
 
 /* Gives each byte of some layers of a prompt's blocks a value that follows from where it lies in

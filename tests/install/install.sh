@@ -52,6 +52,13 @@ versions_every_symbol() {
         ! exported | grep -v '@MUSTER_[0-9]'
 }
 
+programs_start() {
+    local program
+    for program in muster muster-bench; do
+        "$root$bindir/$program" --help | grep -i "usage:.* $program" || return
+    done
+}
+
 uninstalls() {
     rm -f "$root/user"
     make_in_root uninstall && diff /dev/null <(find "$root" ! -type d)
@@ -63,5 +70,6 @@ check "a C program builds and runs without MPI's flags" runs_alone "$CC -std=c11
 check "a C++ program builds and runs under mpirun" runs_under_mpirun "${CXX:-c++} -std=c++11 -xc++"
 check "the library exports the headers' calls and nothing else" exports_the_headers_calls
 check "the library and its symbols have versions" versions_every_symbol
+check "the installed commands start" programs_start
 check "make uninstall leaves no file" uninstalls
 finish
