@@ -1,8 +1,10 @@
 /* UCX's context and worker, and their place in the loop. */
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 #include <sys/epoll.h>
-#include <ucs/config/parser.h>
 
 #include "base/hash.h"
 #include "base/segment.h"
@@ -42,13 +44,29 @@ static ucs_status_t set_tcp(ucp_config_t *config, const char *name, const char *
     return ucp_config_modify(config, key, value);
 }
 
+/* As UCX writes sizes: 8192, 256K or 1mb. Its own parser's header is not C11. */
+static bool parse_size(const char *text, size_t *bytes)
+{
+    char *unit;
+    unsigned long long number = strtoull(text, &unit, 10);
+    bool has_number = unit != text;
+    unit += strspn(unit, " ");
+    const char *scales = "KMG",
+               *scale = *unit ? strchr(scales, toupper((unsigned char)*unit)) : NULL;
+    unsigned shift = scale ? 10 * (unsigned)(scale - scales + 1) : 0;
+    unit += scale != NULL;
+    *bytes = (size_t)number << shift;
+    return has_number && number <= (uint32_t)INT32_MAX >> shift &&
+           (!*unit || strcasecmp(unit, "B") == 0);
+}
+
 /* The user's value wins, and is set too: then it is certain that the address tells the truth. */
 static muster_status set_segment(ucp_config_t *config, const char *name, uint32_t *size,
                                  mst_error *error)
 {
     const char *given = users_tcp_setting(name);
     size_t bytes = TCP_SEGMENT;
-    if (given && (!ucs_config_sscanf_memunits(given, &bytes, NULL) || bytes > INT32_MAX))
+    if (given && !parse_size(given, &bytes))
         return mst_fail(error, MUSTER_ERR_INVALID,
                         "UCX_TCP_%s is \"%s\": expected a size such as 256K", name, given);
     *size = (uint32_t)bytes;
