@@ -306,6 +306,7 @@ muster_status mst_plan_build(mst_plan *plan, const mst_run *from, const mst_run 
     MST_TRY(check_end(to, slice->to_layer, slice->to_head, slice, error));
     MST_TRY(mst_runs_length(from, to, &d.tokens, error));
     MST_TRY(count_bytes(&d, &bytes, error));
+    plan->tokens = d.tokens;
     if (!bytes)
         return MUSTER_OK;
 

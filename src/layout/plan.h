@@ -37,7 +37,7 @@ typedef struct mst_plan_loop {
 /* A zeroed plan is empty. It keeps no pointer to its arguments, and may be moved until a cursor
  * points at it. */
 typedef struct mst_plan {
-    uint64_t bytes;
+    uint64_t bytes, tokens;
     uint64_t layer_bytes; /* not 0 if the stream goes layer by layer, asked for or not */
     uint64_t run_bytes;   /* the mean length of what is contiguous at both ends */
 

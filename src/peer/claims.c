@@ -40,12 +40,10 @@ static muster_status take_part(mst_claims *claims, mst_map *table, const mst_par
                                mst_claims **rival, mst_error *error)
 {
     const mst_run *to = &part->run[MST_TO];
-    uint64_t tokens;
-    MST_TRY(mst_runs_length(&part->run[MST_FROM], to, &tokens, error));
     for (size_t i = 0; i < to->count; i++) {
         claim *fresh = &claims->claims[claims->count];
         *fresh = (claim){.holder = claims, .part = part};
-        mst_run_tokens_in(to, tokens, i, &fresh->first_token, &fresh->end_token);
+        mst_run_tokens_in(to, part->plan.tokens, i, &fresh->first_token, &fresh->end_token);
         *rival = try_add(table, fresh, to->ids[i]);
         if (*rival == claims)
             return mst_fail(error, MUSTER_ERR_INVALID,

@@ -1,12 +1,35 @@
+/* A bit for each block, layer and head. A block whose writes do not all span the same tokens is cut
+ * into spans, each with such bits, and its own are their AND. */
 #include "peer/fill.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+typedef struct span {
+    struct span *next;
+    uint64_t end; /* it starts where the one before ends */
+    uint8_t bits[];
+} span;
+
+typedef struct block {
+    uint64_t set;   /* how many of its bits */
+    uint64_t reach; /* the end of the furthest write; 0 before the first */
+    span *spans;
+} block;
 
 typedef struct mst_fill_list {
-    uint64_t layers, heads, blocks;
+    uint64_t layers, heads, count;
     uint8_t *bits;
-    uint64_t *in_layer, *in_block; /* how many are set */
+    uint64_t *in_layer; /* how many are set */
+    block *blocks;
 } fill_list;
+
+/* What one part writes in one block. */
+typedef struct stroke {
+    fill_list *list;
+    const mst_lent *lent;
+    uint64_t first_token, end_token;
+} stroke;
 
 muster_status mst_fill_init(mst_fill *fill, const mst_lots *lots, mst_error *error)
 {
@@ -18,12 +41,12 @@ muster_status mst_fill_init(mst_fill *fill, const mst_lots *lots, mst_error *err
         fill_list *list = &fill->lists[i];
         list->layers = run->shape->extent[MST_LAYER];
         list->heads = run->shape->extent[MST_HEAD];
-        list->blocks = run->count;
-        list->bits = calloc(list->blocks * list->layers * list->heads / 8 + 1, 1);
-        list->in_layer = calloc(list->layers + list->blocks, sizeof(uint64_t));
-        if (!list->bits || !list->in_layer)
+        list->bits = calloc(run->count * list->layers * list->heads / 8 + 1, 1);
+        list->in_layer = calloc(list->layers, sizeof *list->in_layer);
+        list->blocks = calloc(run->count + 1, sizeof *list->blocks);
+        if (!list->bits || !list->in_layer || !list->blocks)
             return mst_no_memory(error);
-        list->in_block = list->in_layer + list->layers;
+        list->count = run->count;
     }
     return MUSTER_OK;
 }
@@ -31,21 +54,65 @@ muster_status mst_fill_init(mst_fill *fill, const mst_lots *lots, mst_error *err
 void mst_fill_free(mst_fill *fill)
 {
     for (size_t i = 0; fill->lists && i < fill->lots->count; i++) {
-        free(fill->lists[i].bits);
-        free(fill->lists[i].in_layer);
+        fill_list *list = &fill->lists[i];
+        for (size_t item = 0; item < list->count; item++)
+            for (span *each; (each = list->blocks[item].spans); free(each))
+                list->blocks[item].spans = each->next;
+        free(list->bits);
+        free(list->in_layer);
+        free(list->blocks);
     }
     free(fill->lists);
     *fill = (mst_fill){0};
 }
 
-static void set_cell(fill_list *list, size_t item, uint32_t layer, uint32_t head, bool value)
+/* ---- Bits ------------------------------------------------------------------------------------ */
+
+static bool get_bit(const uint8_t *bits, uint64_t index)
 {
-    uint64_t bit = (item * list->layers + layer) * list->heads + head;
-    if ((list->bits[bit / 8] >> bit % 8 & 1) == value)
+    return bits[index / 8] >> index % 8 & 1;
+}
+
+/* Returns whether it changed. */
+static bool set_bit(uint8_t *bits, uint64_t index, bool value)
+{
+    bool changed = get_bit(bits, index) != value;
+    bits[index / 8] ^= (unsigned)changed << index % 8;
+    return changed;
+}
+
+static uint64_t cells_of(const fill_list *list)
+{
+    return list->layers * list->heads;
+}
+
+static void set_own(fill_list *list, size_t item, uint64_t cell, bool value)
+{
+    if (!set_bit(list->bits, item * cells_of(list) + cell, value))
         return;
-    list->bits[bit / 8] ^= 1U << bit % 8;
-    list->in_layer[layer] += value ? 1 : -1;
-    list->in_block[item] += value ? 1 : -1;
+    list->in_layer[cell / list->heads] += value ? 1 : -1;
+    list->blocks[item].set += value ? 1 : -1;
+}
+
+static void set_cell(const stroke *at, uint64_t cell, bool value)
+{
+    span *each = at->list->blocks[at->lent->item].spans;
+    bool all = each || value;
+    for (; each; each = each->next) {
+        if (each->end > at->first_token && each->end <= at->end_token)
+            set_bit(each->bits, cell, value);
+        all &= get_bit(each->bits, cell);
+    }
+    set_own(at->list, at->lent->item, cell, all);
+}
+
+static stroke stroke_of(const mst_fill *fill, const mst_part *part, size_t index)
+{
+    const mst_run *to = &part->run[MST_TO];
+    stroke made = {.lent = mst_lots_find(fill->lots, part->pool[MST_TO], to->ids[index])};
+    made.list = &fill->lists[made.lent->list];
+    mst_run_tokens_in(to, part->plan.tokens, index, &made.first_token, &made.end_token);
+    return made;
 }
 
 /* The layers [first, end) of the part's slice, in one of its blocks. */
@@ -53,11 +120,66 @@ static void set_block(mst_fill *fill, const mst_part *part, size_t index, uint32
                       uint32_t end, bool value)
 {
     const mst_slice *slice = &part->slice;
-    const mst_lent *lent =
-        mst_lots_find(fill->lots, part->pool[MST_TO], part->run[MST_TO].ids[index]);
+    stroke at = stroke_of(fill, part, index);
     for (uint32_t layer = slice->to_layer + first; layer < slice->to_layer + end; layer++)
         for (uint32_t head = slice->to_head; head < slice->to_head + slice->heads; head++)
-            set_cell(&fill->lists[lent->list], lent->item, layer, head, value);
+            set_cell(&at, layer * at.list->heads + head, value);
+}
+
+/* ---- Spans ----------------------------------------------------------------------------------- */
+
+/* Makes a span end at `token`. One that is split keeps its bits, and one past the last has none. */
+static bool cut(const stroke *at, uint64_t token)
+{
+    span **link = &at->list->blocks[at->lent->item].spans;
+    while (*link && (*link)->end < token)
+        link = &(*link)->next;
+    if (token <= at->lent->first_token || (*link && (*link)->end == token))
+        return true;
+    size_t bytes = cells_of(at->list) / 8 + 1;
+    span *fresh = calloc(1, sizeof *fresh + bytes);
+    if (!fresh)
+        return false;
+    if (*link)
+        memcpy(fresh->bits, (*link)->bits, bytes);
+    fresh->end = token;
+    fresh->next = *link;
+    *link = fresh;
+    return true;
+}
+
+static bool make_room(const stroke *at)
+{
+    size_t item = at->lent->item;
+    block *its = &at->list->blocks[item];
+    uint64_t cells = cells_of(at->list), before = its->reach;
+    bool alike = at->first_token == at->lent->first_token && (!before || before == at->end_token);
+    if (!its->spans && !alike && before) {
+        if (!cut(at, before))
+            return false;
+        for (uint64_t cell = 0; its->spans && cell < cells; cell++)
+            set_bit(its->spans->bits, cell, get_bit(at->list->bits, item * cells + cell));
+    }
+    its->reach = MST_MAX(before, at->end_token);
+    for (uint64_t cell = 0; its->set && its->reach > before && cell < cells; cell++)
+        set_own(at->list, item, cell, false);
+    return (alike && !its->spans) || (cut(at, at->end_token) && cut(at, at->first_token));
+}
+
+/* ---- Flows ----------------------------------------------------------------------------------- */
+
+muster_status mst_fill_begin(mst_fill *fill, const mst_flow *flow, mst_error *error)
+{
+    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++) {
+        for (size_t i = 0; i < part->run[MST_TO].count; i++) {
+            stroke at = stroke_of(fill, part, i);
+            if (!make_room(&at))
+                return mst_no_memory(error);
+            if (at.list->blocks[at.lent->item].set || at.list->blocks[at.lent->item].spans)
+                set_block(fill, part, i, 0, part->slice.layers, false);
+        }
+    }
+    return MUSTER_OK;
 }
 
 void mst_fill_advance(mst_fill *fill, mst_flow *flow)
@@ -70,7 +192,7 @@ void mst_fill_advance(mst_fill *fill, mst_flow *flow)
     }
 }
 
-void mst_fill_clear(mst_fill *fill, const mst_flow *flow, muster_status why)
+void mst_fill_fail(mst_fill *fill, const mst_flow *flow, muster_status why)
 {
     bool only_corrupt = why == MUSTER_ERR_CORRUPT && flow->verify;
     for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
@@ -81,8 +203,7 @@ void mst_fill_clear(mst_fill *fill, const mst_flow *flow, muster_status why)
 
 bool mst_fill_has_block(const mst_fill *fill, size_t list, size_t item)
 {
-    const fill_list *its = &fill->lists[list];
-    return its->in_block[item] == its->layers * its->heads;
+    return fill->lists[list].blocks[item].set == cells_of(&fill->lists[list]);
 }
 
 uint32_t mst_fill_layers(const mst_fill *fill)
@@ -90,7 +211,7 @@ uint32_t mst_fill_layers(const mst_fill *fill)
     uint32_t least = MST_ALL_LAYERS;
     for (const fill_list *list = fill->lists; list != fill->lists + fill->lots->count; list++) {
         uint32_t layer = 0;
-        while (layer < list->layers && list->in_layer[layer] == list->blocks * list->heads)
+        while (layer < list->layers && list->in_layer[layer] == list->count * list->heads)
             layer++;
         if (layer < list->layers)
             least = MST_MIN(least, layer);

@@ -79,12 +79,10 @@ static void claim(mst_task *task)
         mst_list_append(&earlier->rivals, &self->behind);
         error.status = MUSTER_ERR_CANCELED;
         stop(earlier, &error);
-    } else if (status != MUSTER_OK) {
+    } else if (status || (self->offer && mst_fill_begin(&self->offer->fill, &self->flow, &error))) {
         stop(self, &error);
     } else {
         self->started = true;
-        if (self->offer)
-            mst_fill_clear(&self->offer->fill, &self->flow, MUSTER_PENDING);
         mst_pull_start(&self->pull, self->port.conn, &self->terms);
     }
 }
