@@ -7,8 +7,8 @@
 #define PAUSE_MIN (10 * MST_US)
 #define PAUSE_MAX (4 * MST_MS)
 
-/* If the others made a different call, theirs may not finish for a long time, and only a round
- * shows the mismatch. So a rank that has waited this long asks for one. */
+/* Only a round shows that the ranks made different calls, and some calls never finish by
+ * themselves. So a rank asks for a round once a call has not been compared for this long. */
 #define PATIENCE (50 * MST_MS)
 
 static mst_op *op_of(mst_list *vote_node)
@@ -43,8 +43,9 @@ void mst_rounds_nudged(mst_rounds *rounds, mst_edge *from, mst_message *message)
 static void lose_patience(mst_timer *timer)
 {
     mst_rounds *rounds = MST_OWNER(timer, mst_rounds, patience);
-    if (rounds->state == MST_REDUCING && rounds->unknown != NONE)
-        spread(rounds, NULL, (mst_nudge){rounds->round, rounds->unknown});
+    spread(rounds, NULL, (mst_nudge){rounds->round, rounds->unknown});
+    if (rounds->state == MST_RESTING)
+        mst_task_post(rounds->tree->loop, &rounds->task);
 }
 
 /* ---- Posting --------------------------------------------------------------------------------- */
@@ -80,11 +81,10 @@ static void advance(mst_task *task)
         mst_rounds_use(rounds, NULL); /* here, since the channel may have been on the stack */
     if (rounds->state == MST_RESTING && is_due(rounds))
         post_round(rounds);
-    if (rounds->state != MST_REDUCING)
-        return;
-    if (rounds->urgent != NONE)
+    if (rounds->state == MST_REDUCING && rounds->urgent != NONE)
         spread(rounds, NULL, (mst_nudge){rounds->round, rounds->urgent});
-    if (rounds->unknown != NONE && !rounds->patience.set)
+    bool comparing = rounds->state != MST_RETIRED && rounds->tree->link && rounds->unknown != NONE;
+    if (comparing && !rounds->patience.set)
         mst_timer_start(rounds->tree->loop, &rounds->patience, mst_now() + PATIENCE);
 }
 
@@ -98,7 +98,7 @@ static void weigh(mst_rounds *rounds, const mst_vote *vote)
     bool stop_unheard = !(vote->mine & MST_GO_ON) && (!vote->known || vote->all & MST_GO_ON);
     if (stop_unheard)
         rounds->urgent = MST_MIN(rounds->urgent, vote->number);
-    if (vote->mine & MST_DONE && !vote->known)
+    if (!vote->known)
         rounds->unknown = MST_MIN(rounds->unknown, vote->number);
     rounds->wanted |= stop_unheard || vote->mine & MST_DONE;
 }
@@ -278,6 +278,7 @@ void mst_rounds_add(mst_rounds *rounds, mst_op *op)
 {
     mst_ballot_add(&rounds->ballot, &op->vote);
     mst_map_add(&rounds->ops, &op->by_number, op->vote.number);
+    weigh(rounds, &op->vote);
     mst_task_post(rounds->tree->loop, &rounds->task); /* a nudge may have waited for it */
 }
 

@@ -34,7 +34,7 @@ typedef struct mst_rounds {
     bool wanted;      /* some vote of ours calls for a round */
     bool news;        /* a vote has changed since the last was filled */
     uint64_t urgent;  /* the lowest operation that the others must hear of at once */
-    uint64_t unknown; /* the lowest finished one that is not known yet */
+    uint64_t unknown; /* the lowest one that is not known yet */
     mst_nudge nudge;  /* the most pressing that has passed through here */
     mst_time pause;   /* after a round that brought nothing */
     mst_timer backoff, patience;
