@@ -218,6 +218,7 @@ void mst_group_destroy(muster_group *group)
     mst_generation_release(group->generation);
     mst_service_close(&group->service);
     mst_directory_free(&group->directory);
+    mst_map_free(&group->yet_to_bid);
     mst_members_forget(&group->members);
     mst_inquiries_free(&group->inquiries);
     mst_rounds_free(&group->rounds);

@@ -27,6 +27,7 @@ struct muster_group {
     mst_service service;
     mst_members members;
     mst_directory directory;
+    mst_map yet_to_bid; /* transfers, by peer and ticket */
     mst_publication *publication;
     mst_op *publisher; /* that waits for it */
 

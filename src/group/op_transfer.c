@@ -1,6 +1,5 @@
 /* The stages of a transfer. Most have only MOVE, and so need one round. */
 #include "group/transfer.h"
-#include "peer/protocol.h"
 
 typedef enum stage {
     MEET, /* the ranks learn of each other's pools, where routes need that */
@@ -47,6 +46,7 @@ static muster_status prepare(mst_op *op, mst_error *error)
 {
     mst_transfer *self = self_of(op);
     mst_list_init(&self->trips);
+    mst_bidding_enter(self);
     MST_TRY(mst_op_make_items(op, MST_TO, 2, error));
     if (op->call.peer && !is_within_group(op))
         mst_directory_resolve(&op->group->directory, op);
@@ -57,7 +57,7 @@ static muster_status prepare(mst_op *op, mst_error *error)
     return MUSTER_OK;
 }
 
-/* ---- MEET and BID ---------------------------------------------------------------------------- */
+/* ---- MEET ------------------------------------------------------------------------------------ */
 
 static muster_status meet(mst_op *op, mst_error *error)
 {
@@ -68,41 +68,6 @@ static muster_status meet(mst_op *op, mst_error *error)
     if (compare)
         mst_put_destinations(&op->report.share, &op->call);
     return op->report.share.failed ? mst_no_memory(error) : MUSTER_OK;
-}
-
-static void on_bid_news(mst_bids *bids, const mst_error *error)
-{
-    mst_op *op = &MST_OWNER(bids, mst_transfer, bids)->op;
-    if (error)
-        mst_op_fail(op, error);
-    else if (op->state == MST_RUNNING && stage_of(op) == BID)
-        mst_op_done(op);
-}
-
-static muster_status bid(mst_transfer *self, mst_error *error)
-{
-    const mst_call *call = &self->op.call;
-    unsigned flags = call->flags & MUSTER_MORE ? 0 : MST_BID_FINAL;
-    if (mst_call_moves(call))
-        flags |= call->kind == MST_CALL_ONBOARD ? MST_BID_READS : MST_BID_WRITES;
-    self->has_bid = true;
-    self->bids.news = on_bid_news;
-    MST_TRY(mst_bids_place(&self->bids, self->op.peer, call->ticket, flags, error));
-    return MUSTER_PENDING;
-}
-
-/* A transfer that failed before it could bid ends its offer too, so the owner gets its blocks back.
- */
-static void close_bids(mst_transfer *self, muster_status status, const char *text)
-{
-    const mst_op *op = &self->op;
-    mst_error verdict;
-    if (!op->call.ticket || !op->peer || mst_group_actor(op->group) != 0)
-        return;
-    if (!self->has_bid && !(op->call.flags & MUSTER_MORE))
-        bid(self, &verdict);
-    mst_error_set(&verdict, status, "%s", text);
-    mst_bids_close(&self->bids, &verdict);
 }
 
 /* ---- MOVE ------------------------------------------------------------------------------------ */
@@ -181,7 +146,7 @@ static muster_status start(mst_op *op, const mst_verdict *before, mst_error *err
         self->routed = true;
     }
     if (current == BID)
-        return mst_group_actor(op->group) == 0 ? bid(self, error) : MUSTER_OK;
+        return mst_bidding_start(self, error);
     return current == MOVE ? move(self, error) : MUSTER_OK;
 }
 
@@ -205,7 +170,7 @@ static bool decide(mst_op *op, const mst_verdict *verdict)
         mst_members_learn(op->group, verdict);
     if (verdict->status == MUSTER_OK && nth_stage(op, op->stage + 1) != OVER)
         return true;
-    close_bids(self_of(op), verdict->status, verdict->text);
+    mst_bidding_close(self_of(op), verdict->status, verdict->text);
     return false;
 }
 
@@ -214,6 +179,7 @@ static void let_go(mst_op *op)
     mst_transfer *self = self_of(op);
     for (mst_list *node; self->trips.next && (node = mst_list_take(&self->trips));)
         mst_trip_free(MST_OWNER(node, mst_trip, node));
+    mst_bidding_leave(self);
     mst_lots_free(&self->lent);
     mst_holding_release(&self->holdings[MST_FROM]);
     mst_holding_release(&self->holdings[MST_TO]);
@@ -226,6 +192,8 @@ static void destroy(mst_op *op)
 
 static const char *waits_for(const mst_op *op)
 {
+    if (MST_OWNER(op, mst_transfer, op)->bidding == MST_HELD_BACK)
+        return "an earlier transfer with its ticket";
     if (stage_of(op) == BID)
         return "the offer that its ticket names";
     if (op->call.flags & MUSTER_LAYERED)

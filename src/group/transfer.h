@@ -1,4 +1,4 @@
-/* muster_copy, muster_onboard and muster_offload: what op_transfer.c, itinerary.c and trip.c share.
+/* muster_copy, muster_onboard and muster_offload: what the files that run them share.
  * A transfer is a set of trips, one for each rank that this one exchanges bytes with. */
 #ifndef MST_TRANSFER_H
 #define MST_TRANSFER_H
@@ -13,7 +13,12 @@ typedef struct mst_transfer {
     mst_op op;
     mst_holding holdings[2]; /* by mst_end, where that end is this rank's */
     mst_bids bids;
-    bool has_bid;
+    mst_map_node by_ticket;
+    enum {
+        MST_OUT_OF_LINE,
+        MST_IN_LINE, /* among the group's transfers that have yet to bid */
+        MST_HELD_BACK
+    } bidding;
 
     mst_list trips;
     bool routed;
@@ -51,6 +56,12 @@ static inline int mst_trip_rank(const mst_trip *trip)
 /* trip.c */
 void mst_trip_set_ready(mst_trip *trip, uint32_t layers);
 void mst_trip_free(mst_trip *trip);
+
+/* bidding.c. A transfer enters the line at its turn, and starts in its BID stage. */
+void mst_bidding_enter(mst_transfer *transfer);
+muster_status mst_bidding_start(mst_transfer *transfer, mst_error *error);
+void mst_bidding_close(mst_transfer *transfer, muster_status status, const char *text);
+void mst_bidding_leave(mst_transfer *transfer); /* unless it has */
 
 /* op_transfer.c */
 void mst_trip_end(mst_trip *trip, const mst_error *result);

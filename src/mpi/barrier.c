@@ -11,7 +11,7 @@
 #include "worker/worker.h"
 
 enum {
-    ID_ROOM = sizeof "rank-2147483647",
+    ID_ROOM = sizeof "rank--2147483648",
     RANKS_NAMED = 32,
     /* How much longer than rank 0 the others wait in etcd, so that its abort reaches them. */
     PATIENCE_MS = 1000
