@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-int main(void)
+int run_suite(void)
 {
     Suite *suite = suite_create(program_invocation_short_name);
     TCase *tests = tcase_create("all");
@@ -17,4 +17,9 @@ int main(void)
     int failed = srunner_ntests_failed(runner);
     srunner_free(runner);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+__attribute__((weak)) int main(void)
+{
+    return run_suite();
 }

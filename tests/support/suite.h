@@ -8,6 +8,7 @@
 #include <muster.h>
 
 void add_tests(TCase *tests);
+int run_suite(void); /* for a program with a main of its own */
 
 #define assert_status(got, want) ck_assert_str_eq(muster_status_name(got), muster_status_name(want))
 

@@ -1,0 +1,118 @@
+/* Tests of several ranks. A scene is a function that every rank runs. A file lists its scenes in
+ * `scenes`, and makes a program with two uses:
+ *  - by itself it is a Check suite, which forks each scene's ranks and groups them by all-gather;
+ *  - under mpirun, with --mpi or --mpi-funneled, it plays them on MPI's ranks.
+ * SCENE in the environment picks those whose names contain it. */
+#ifndef TESTS_JOB_H
+#define TESTS_JOB_H
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include <muster.h>
+
+enum {
+    EACH_PATH = 1 << 0, /* once for each value of MUSTER_PATHS; otherwise with the default */
+    FIXED = 1 << 1,     /* only on `ranks` ranks; otherwise on more too */
+    NO_MPI = 1 << 2     /* it kills a rank, or needs more than mpirun is given */
+};
+
+typedef struct scene {
+    const char *name;
+    void (*play)(void);
+    int ranks;
+    unsigned flags;
+} scene;
+
+#define SCENE(play, ranks, flags)                                                                  \
+    {                                                                                              \
+#play, play, ranks, flags                                                                  \
+    }
+
+extern const scene scenes[]; /* up to one without a name */
+
+extern struct job {
+    int rank, size;
+    const char *path; /* "all", or the one path that is allowed */
+    bool mpi_verdicts;
+} job;
+
+/* ---- Expectations: the first that fails ends the scene on all ranks -------------------------- */
+
+_Noreturn void job_fail(const char *file, int line, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void job_expect(muster_status got, muster_status want, const char *file, int line);
+void job_expect_end(muster_status submitted, muster_request **request, muster_status want,
+                    const char *part, const char *file, int line);
+
+#define expect(condition) ((condition) ? (void)0 : job_fail(__FILE__, __LINE__, "%s", #condition))
+#define expect_status(got, want) job_expect(got, want, __FILE__, __LINE__)
+#define expect_ok(call) expect_status(call, MUSTER_OK)
+#define expect_text(text, part)                                                                    \
+    (strstr(text, part) ? (void)0                                                                  \
+                        : job_fail(__FILE__, __LINE__, "\"%s\" is not in \"%s\"", part, text))
+
+/* Waits for a request and frees it. Its error must contain `part`. */
+#define expect_end(request, want, part)                                                            \
+    job_expect_end(MUSTER_OK, &(request), want, part, __FILE__, __LINE__)
+#define expect_good(request) expect_end(request, MUSTER_OK, "")
+
+/* The same for a call, given without its last argument: fails(..., muster_copy, group, ...). */
+#define fails(want, part, function, ...)                                                           \
+    do {                                                                                           \
+        muster_request *request_;                                                                  \
+        muster_status submitted_ = function(__VA_ARGS__, &request_);                               \
+        job_expect_end(submitted_, &request_, want, part, __FILE__, __LINE__);                     \
+    } while (0)
+#define succeeds(function, ...) fails(MUSTER_OK, "", function, __VA_ARGS__)
+
+/* Polls until it holds, for 40 s at most. */
+#define eventually(condition) \
+    for (time_t start_ = time(NULL); !(condition); job_nap(1)) \
+    expect(time(NULL) - start_ < 40 && #condition)
+
+#define OPTIONS(...) (&(muster_options){.size = sizeof(muster_options), __VA_ARGS__})
+
+/* ---- Among the ranks, without the library ---------------------------------------------------- */
+
+void job_nap(int ms);
+void job_sync(void);                           /* a barrier of the ranks that were not killed */
+void job_say(const char *key, const char *text);
+const char *job_hear(const char *key);         /* waits; the text lasts for the scene */
+
+/* Each returns once it has taken effect. */
+void job_stop(int rank);
+void job_resume(int rank);
+void job_kill(int rank);
+void job_await_stop(int rank);
+
+bool job_is_idle(void); /* naps, and tells whether this process's other threads slept meanwhile */
+
+void *job_keep(size_t bytes); /* zeroed memory that is freed after the scene's workers */
+
+/* ---- Groups ---------------------------------------------------------------------------------- */
+
+/* A group with a worker of its own, so a process can be on both sides of a transfer. */
+typedef struct side {
+    const char *name;
+    int first, size; /* its rank N is the job's rank (first + N) % job.size */
+    int rank;        /* -1, with no worker or group, on the job's other ranks */
+    muster *worker;
+    muster_group *group;
+    int cards, gathers;
+} side;
+
+/* Every rank calls these, in the same order. The side is closed after the scene. */
+side *side_open(const char *name, int first, int size);
+side *side_plan(const char *name, int first, int size); /* has a worker, but no group yet */
+muster_status side_form(side *self, const char *name, const muster_options *options);
+const char *side_card(side *self);
+void side_connect(side *self, side *peer);
+
+void side_close(side *self); /* local */
+
+/* A number in muster_stats: side_count(self, "bytes_in", "ring"). `member` may be NULL. */
+uint64_t side_count(const side *self, const char *name, const char *member);
+
+#endif

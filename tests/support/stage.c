@@ -1,0 +1,150 @@
+#include "support/stage.h"
+
+#include <mpi.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/noticeboard.h"
+#include "support/suite.h"
+
+enum {
+    PATHS = 4,
+    TAKES_MAX = 256,
+    RANKS_MAX = 32,
+    FORKED_LEAST = 2
+};
+
+static int paths_of(const scene *its)
+{
+    return its->flags & EACH_PATH ? PATHS : 1;
+}
+
+static const char *path_of(const scene *its, int index)
+{
+    static const char *const paths[PATHS] = {"mapped", "ring", "packed", "rdma"};
+    return its->flags & EACH_PATH ? paths[index] : "all";
+}
+
+/* ---- As a Check suite ------------------------------------------------------------------------ */
+
+static struct take {
+    TTest test;
+    const scene *scene;
+    const char *path;
+    char name[128];
+} takes[TAKES_MAX];
+
+static pid_t start_rank(const scene *its)
+{
+    fflush(NULL);
+    pid_t pid = fork();
+    ck_assert_int_ge(pid, 0);
+    if (pid)
+        return pid;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(STDERR_FILENO, STDOUT_FILENO); /* UCX logs there */
+    stage_play(its, false);
+    exit(EXIT_SUCCESS);
+}
+
+/* Returns the first rank that failed, with its wait status; or -1. */
+static int reap(pid_t *pids, int *failure)
+{
+    int failed = -1, status;
+    for (pid_t pid; (pid = wait(&status)) > 0;) {
+        int rank = 0;
+        while (pids[rank] != pid)
+            rank++;
+        pids[rank] = 0;
+        if (status == 0 || failed >= 0 || stage_was_killed(rank))
+            continue;
+        failed = rank;
+        *failure = status;
+        for (int other = 0; other < job.size; other++)
+            if (pids[other])
+                kill(pids[other], SIGKILL);
+    }
+    return failed;
+}
+
+static void play_forked(int index)
+{
+    const scene *its = takes[index].scene;
+    pid_t pids[RANKS_MAX] = {0};
+    noticeboard_create();
+    job.path = takes[index].path;
+    job.size = its->flags & FIXED || its->ranks > FORKED_LEAST ? its->ranks : FORKED_LEAST;
+    for (job.rank = 0; job.rank < job.size; job.rank++)
+        pids[job.rank] = start_rank(its);
+    int status = 0, failed = reap(pids, &status);
+    const char *failure = noticeboard_find(STAGE_FAILURE);
+    ck_assert_msg(!failure, "%s", failure);
+    ck_assert_msg(failed < 0, "rank %d ended with wait status 0x%x", failed, (unsigned)status);
+}
+
+void add_tests(TCase *tests)
+{
+    int count = 0;
+    for (const scene *its = scenes; its->name; its++) {
+        for (int path = 0; path < paths_of(its) && count < TAKES_MAX; path++, count++) {
+            struct take *take = &takes[count];
+            *take = (struct take){.scene = its, .path = path_of(its, path)};
+            snprintf(take->name, sizeof take->name, "%s (%s)", its->name, take->path);
+            take->test = (TTest){take->name, play_forked, __FILE__, __LINE__};
+            if (!getenv("SCENE") || strstr(take->name, getenv("SCENE")))
+                tcase_add_loop_test(tests, &take->test, count, count + 1);
+        }
+    }
+}
+
+/* ---- Under mpirun ---------------------------------------------------------------------------- */
+
+static void play_over_mpi(const scene *its, const char *path, bool mpi_verdicts)
+{
+    int board = job.rank == 0 ? noticeboard_create() : 0;
+    MPI_Bcast(&board, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    if (job.rank != 0)
+        noticeboard_attach(board);
+    job.path = path;
+    job.mpi_verdicts = mpi_verdicts;
+    stage_play(its, true);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (job.rank == 0)
+        printf("ok - %s (%s) on %d ranks, verdicts over %s\n", its->name, path, job.size,
+               mpi_verdicts ? "MPI" : "UCX");
+    fflush(stdout);
+}
+
+static bool suits_mpi(const scene *its)
+{
+    if (its->flags & NO_MPI || (getenv("SCENE") && !strstr(its->name, getenv("SCENE"))))
+        return false;
+    return its->flags & FIXED ? job.size == its->ranks : job.size >= its->ranks;
+}
+
+/* Forked ranks reach their verdicts over UCX, so here they go over MPI, unless its thread level is
+ * too low for that. */
+static int run_under_mpi(int level)
+{
+    int provided;
+    MPI_Init_thread(NULL, NULL, level, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+    for (const scene *its = scenes; its->name; its++)
+        for (int path = 0; suits_mpi(its) && path < paths_of(its); path++)
+            play_over_mpi(its, path_of(its, path), provided == MPI_THREAD_MULTIPLE);
+    MPI_Finalize();
+    return EXIT_SUCCESS;
+}
+
+int main(int count, char **arguments)
+{
+    if (count > 1 && strcmp(arguments[1], "--mpi") == 0)
+        return run_under_mpi(MPI_THREAD_MULTIPLE);
+    if (count > 1 && strcmp(arguments[1], "--mpi-funneled") == 0)
+        return run_under_mpi(MPI_THREAD_FUNNELED);
+    return run_suite();
+}
