@@ -25,7 +25,8 @@ struct mst_lease {
     mst_etcd *etcd;
     mst_loop *loop;
     lease_state state;
-    int64_t id; /* the one held, or the one before until that is known to be gone */
+    bool doubted; /* new users wait for the next renewal's word */
+    int64_t id;   /* the one held, or the one before until that is known to be gone */
     mst_time span;
     mst_list waiting, users;
     mst_task serve;
@@ -64,13 +65,15 @@ static void move_all(mst_list *to, mst_list *from)
 
 static void lose(mst_lease *lease, const mst_error *error)
 {
-    if (lease->state == HELD)
-        mst_log(MST_INFO, "%s", error->text);
-    stop(lease);
     mst_list losers;
     mst_list_init(&losers);
     move_all(&losers, &lease->users);
-    move_all(&losers, &lease->waiting);
+    if (lease->state == HELD)
+        mst_log(MST_INFO, "%s", error->text);
+    else
+        move_all(&losers, &lease->waiting); /* else they get the next one */
+    stop(lease);
+    mst_task_post(lease->loop, &lease->serve);
     for (mst_list *node; (node = mst_list_take(&losers));) {
         mst_lease_user *user = MST_OWNER(node, mst_lease_user, node);
         user->lost(user, error);
@@ -94,6 +97,7 @@ static void on_expiry(mst_timer *timer)
 static void hold(mst_lease *lease, int64_t seconds)
 {
     lease->state = HELD;
+    lease->doubted = false;
     lease->span = seconds * MST_SECOND;
     mst_timer_start(lease->loop, &lease->renewal, mst_now() + lease->span / RENEWALS);
     mst_timer_start(lease->loop, &lease->expiry, mst_now() + lease->span + OVERTIME);
@@ -108,8 +112,10 @@ static void on_renewal(mst_timer *timer)
 
 void mst_lease_doubt(mst_lease *lease, int64_t id)
 {
-    if (lease->state == HELD && lease->id == id && !mst_etcd_busy(&lease->call))
-        mst_timer_start(lease->loop, &lease->renewal, mst_now());
+    if (lease->state != HELD || lease->id != id || lease->doubted)
+        return;
+    lease->doubted = true;
+    on_renewal(&lease->renewal);
 }
 
 static void take_renewal(mst_lease *lease, const cJSON *reply)
@@ -164,7 +170,8 @@ static void serve(mst_task *task)
     mst_lease *lease = MST_OWNER(task, mst_lease, serve);
     if (lease->state == NONE && !mst_list_empty(&lease->waiting))
         ask(lease);
-    for (mst_list *node; lease->state == HELD && (node = mst_list_take(&lease->waiting));) {
+    while (lease->state == HELD && !lease->doubted && !mst_list_empty(&lease->waiting)) {
+        mst_list *node = mst_list_take(&lease->waiting);
         mst_lease_user *user = MST_OWNER(node, mst_lease_user, node);
         mst_list_append(&lease->users, node);
         user->id = lease->id;

@@ -26,7 +26,7 @@ typedef struct mst_lease_user {
 /* No callback runs before this returns. */
 void mst_lease_use(mst_lease *lease, mst_lease_user *user);
 
-/* Some call has found that lease gone: its users are told soon. */
+/* Some call has found that lease gone: its users are told soon, and new ones get another. */
 void mst_lease_doubt(mst_lease *lease, int64_t id);
 
 /* Finds out whose a lease is. Zero it, and set `done`, which may free it. */

@@ -210,18 +210,18 @@ static join_state enter_round(join *self, mst_round *round)
 static join_state while_awaiting(join *self)
 {
     const mst_stage *stage = self->viewer.stage;
-    bool heard = stage->mirror.revision && !mst_etcd_trouble(self->side.meet->etcd);
-    if (self->side.stopping && !heard) {
+    if (mst_side_impatient(&self->side)) {
         mst_side_fail_unheard(&self->side);
         return DONE;
     }
-    if (self->side.stopping)
-        return give_up(self, self->passed ? "no leader opened a new round in time"
-                                          : "no leader came in time");
     if (!self->came_at)
         self->came_at = stage->mirror.revision;
-    bool fresh = stage->latest && stage->latest->revision > self->passed;
-    return fresh ? enter_round(self, stage->latest) : AWAITING;
+    if (stage->latest && stage->latest->revision > self->passed)
+        return enter_round(self, stage->latest);
+    if (self->side.stopping && stage->mirror.revision)
+        return give_up(self, self->passed ? "no leader opened a new round in time"
+                                          : "no leader came in time");
+    return AWAITING;
 }
 
 static join_state while_contending(join *self)

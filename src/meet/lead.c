@@ -296,7 +296,7 @@ static lead_state fail_unheard(lead *self)
 
 static lead_state while_leasing(lead *self)
 {
-    if (self->side.stopping)
+    if (mst_side_impatient(&self->side))
         return fail_unheard(self);
     return self->lease.id ? claim(self, 0) : LEASING;
 }
@@ -385,13 +385,16 @@ static void on_answer(mst_etcd_call *call, const cJSON *reply, const mst_error *
 static void on_explained(mst_holder *holder, const char *who)
 {
     lead *self = MST_OWNER(holder, lead, side.holder);
+    bool expired = holder->lease == self->lease.id && holder->seconds_left == 0;
+    if (expired)
+        mst_lease_doubt(self->side.meet->lease, self->lease.id);
     if (self->outcome == MUSTER_ERR_ID_NOT_UNIQUE)
         mst_side_fail(&self->side, self->outcome,
                       "it has a leader already: %s; take another id, or set reuse", who);
     else if (self->outcome == MUSTER_ERR_TIMEOUT)
         mst_side_fail(&self->side, self->outcome, "an earlier round has not gone: its leader is %s",
                       who);
-    else if (holder->seconds_left == 0)
+    else if (expired)
         mst_side_fail(&self->side, MUSTER_ERR_EXPIRED, "the leader's lease has run out");
     else
         mst_side_fail(&self->side, self->outcome, "someone else has cleared or ended the round");

@@ -59,6 +59,12 @@ void mst_side_fail_with(mst_side *side, const mst_error *error)
     mst_side_fail(side, error->status, "%s", error->text);
 }
 
+bool mst_side_impatient(const mst_side *side)
+{
+    return side->stopping == MUSTER_ERR_CANCELED || !side->request ||
+           (side->stopping && mst_etcd_trouble(side->meet->etcd));
+}
+
 void mst_side_fail_unheard(mst_side *side)
 {
     mst_error error;

@@ -50,6 +50,10 @@ void mst_side_succeed(mst_side *side);
 void mst_side_fail(mst_side *side, muster_status status, const char *format, ...) MST_PRINTF(3, 4);
 void mst_side_fail_with(mst_side *side, const mst_error *error);
 
+/* Whether one that has yet to hear from etcd should stop now. A deadline that is shorter than a
+ * healthy etcd's first answer is not etcd's failure, so that answer is waited for. */
+bool mst_side_impatient(const mst_side *side);
+
 /* For one that is stopping, and has not heard from etcd. */
 void mst_side_fail_unheard(mst_side *side);
 

@@ -350,3 +350,20 @@ void etcd_stop(etcd_cluster *cluster)
     close(cluster->janitors_pipe);
     free(cluster);
 }
+
+etcd_cluster *shared_etcd;
+
+void etcd_start_shared(void)
+{
+    shared_etcd = etcd_start(NULL);
+}
+
+void etcd_stop_shared(void)
+{
+    etcd_stop(shared_etcd);
+}
+
+void etcd_empty(void)
+{
+    etcdctl("del", "--prefix", "");
+}

@@ -26,6 +26,15 @@ void etcd_require(void);
 etcd_cluster *etcd_start(const etcd_options *options);
 void etcd_stop(etcd_cluster *cluster);
 
+/* For a whole suite, in add_tests: one node, which is emptied before each test. */
+#define etcd_share(tests)                                                                          \
+    (etcd_require(), tcase_add_unchecked_fixture(tests, etcd_start_shared, etcd_stop_shared),      \
+     tcase_add_checked_fixture(tests, etcd_empty, NULL))
+extern etcd_cluster *shared_etcd;
+void etcd_start_shared(void);
+void etcd_stop_shared(void);
+void etcd_empty(void);
+
 int etcd_port(const etcd_cluster *cluster, int node); /* for proxy_start */
 const char *etcd_url(const etcd_cluster *cluster, int node);
 

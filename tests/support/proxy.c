@@ -13,6 +13,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
 enum {
     CLIENT,
     SERVER,
@@ -269,4 +271,11 @@ unsigned proxy_hits(proxy *self)
     unsigned hits = self->hits;
     pthread_mutex_unlock(&self->lock);
     return hits;
+}
+
+void proxy_await_hits(proxy *self, unsigned hits)
+{
+    for (mst_time limit = mst_now() + 30 * MST_SECOND; proxy_hits(self) < hits; usleep(1000))
+        if (mst_now() > limit)
+            errx(EXIT_FAILURE, "the proxy has had %u hits, not %u", proxy_hits(self), hits);
 }

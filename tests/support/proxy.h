@@ -24,6 +24,7 @@ void proxy_set_for(proxy *self, proxy_mode mode, const char *text);
 
 /* How often the mode has closed or held up a connection since it was set. */
 unsigned proxy_hits(proxy *self);
+void proxy_await_hits(proxy *self, unsigned hits); /* for 30 s at most */
 
 /* A socket that is bound to a free port on loopback. Until it listens, it only keeps the port from
  * being given out: a server can still bind it. */
