@@ -27,6 +27,7 @@ extern "C" {
 
 typedef struct muster muster;                 /* a process's worker: settings, pools, progress */
 typedef struct muster_request muster_request; /* one operation in flight, then its result */
+typedef struct muster_roster muster_roster;   /* a membership that changes over time */
 typedef struct muster_group muster_group;     /* ranks that do each operation together */
 typedef struct muster_pool muster_pool;       /* this rank's blocks on one tier */
 
@@ -147,7 +148,7 @@ typedef struct muster_member {
     const char *id;
     const char *data;  /* JSON text, byte for byte as the member gave it */
     int rank;          /* -1 if it has none */
-    int previous_rank; /* -1 in a barrier */
+    int previous_rank; /* in a view: its rank in the generation before, or -1 */
     uint64_t reserved[4];
 } muster_member;
 
@@ -181,6 +182,17 @@ muster_status muster_barrier_clear(muster *worker, const char *id, const muster_
 
 /* ---- Elastic membership ---------------------------------------------------------------------- */
 
+/* All members must give the same min, max and multiple_of. */
+typedef struct muster_roster_params {
+    size_t size;
+    const char *id;
+    const char *member_id; /* default: host name, process id and a random part */
+    uint32_t min, max;     /* default: 1, and no limit; members past `max` wait as spares */
+    uint32_t multiple_of;  /* the size is always a multiple of this */
+    int64_t settle_ms; /* once enough have come to start or to grow, how long to wait for more */
+    const int *preferred_rank; /* taken if it is free: an MPI rank, say */
+} muster_roster_params;
+
 typedef struct muster_view {
     uint64_t generation;
     int rank, count;
@@ -188,6 +200,31 @@ typedef struct muster_view {
     const char *const *joined;    /* ids, against the generation before; NULL-ended */
     const char *const *left;
 } muster_view;
+
+/* Blocks until etcd has answered, or has been out of reach for the lease time. */
+muster_status muster_roster_join(muster *worker, const muster_roster_params *params,
+                                 muster_roster **roster);
+
+/* Says "ready for the next generation", with JSON for the others to see (the step that it has
+ * reached, say; NULL is "null"), and waits for one that holds this member. That ends the present
+ * generation: its groups' operations fail with MEMBER_LOST. PENDING if the time ran out; the
+ * request stands, so call again. ALREADY_COMPLETED once the job is finished, or ABORTED. EXPIRED if
+ * this member was dropped: leave, and join again. The view is valid until the next call that
+ * returns OK, or until the roster is left. */
+muster_status muster_roster_next(muster_roster *roster, const char *data, int64_t timeout_ms,
+                                 const muster_view **view);
+bool muster_roster_changed(muster_roster *roster); /* a new generation is due; local, no I/O */
+
+/* Any member may end the job, and the first word counts. After either there is no further
+ * generation. The present one goes on after a finish, and ends with an abort. */
+muster_status muster_roster_finish(muster_roster *roster);
+muster_status muster_roster_abort(muster_roster *roster, const char *reason);
+
+void muster_roster_leave(muster_roster *roster); /* and frees it; takes bounded time */
+
+/* Blocks, and its options may hold only a timeout. Reports the roster's state and its members. */
+muster_status muster_roster_show(muster *worker, const char *id, muster_format format,
+                                 const muster_options *options, char **text);
 
 /* ---- Pools ----------------------------------------------------------------------------------- */
 
@@ -250,6 +287,10 @@ typedef int muster_allgather_fn(const void *mine, void *all, size_t bytes, void 
 /* Collective and blocking. The name is what peers know the group by. See also muster_mpi.h. */
 muster_status muster_group_self(muster *worker, const char *name, muster_group **group);
 
+/* `view` is the pointer that muster_roster_next gave last. The group breaks when that generation
+ * ends. A rank whose time runs out in this call ends it. */
+muster_status muster_group_from_view(muster *worker, const muster_view *view, const char *name,
+                                     const muster_options *options, muster_group **group);
 /* For any other launcher. `gather` is called only during this call, on this thread; bounding its
  * time is up to it. */
 muster_status muster_group_from_allgather(muster *worker, int rank, int size,

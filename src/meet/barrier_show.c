@@ -1,13 +1,9 @@
 /* What an operator asks of a barrier: to see it, and to clear it. */
 #include <stdlib.h>
 
-#include "base/params.h"
+#include "meet/printable.h"
 #include "meet/side.h"
 #include "meet/stage.h"
-
-enum {
-    PREVIEW_MAX = 60 /* characters of a payload, in text */
-};
 
 typedef struct snapshot {
     const char *id;
@@ -106,24 +102,10 @@ static void put_json(mst_buffer *json, const snapshot *self)
 
 /* ---- As text --------------------------------------------------------------------------------- */
 
-/* Others wrote it, so nothing in it may reach a terminal as a control character. */
-static void put_printable(mst_buffer *text, const char *from, size_t most)
-{
-    for (size_t count = 0, length; *from && count < most; count++, from += MST_MAX(length, 1)) {
-        unsigned char first = (unsigned char)from[0], second = (unsigned char)from[1];
-        length = mst_utf8_length(from);
-        if (!length || first < ' ' || first == 0x7f || (first == 0xc2 && second < 0xa0))
-            mst_put(text, " ", 1);
-        else
-            mst_put(text, from, length);
-    }
-    mst_put_text(text, "%s", *from ? "..." : "");
-}
-
 static void put_preview(mst_buffer *text, const mst_entry *entry)
 {
     mst_put_text(text, ": %s", is_json(entry) ? "" : "(not JSON) ");
-    put_printable(text, entry->value, PREVIEW_MAX);
+    mst_put_printable(text, entry->value, MST_PREVIEW_MAX);
 }
 
 static void put_lines(mst_buffer *text, const snapshot *self)
@@ -131,7 +113,7 @@ static void put_lines(mst_buffer *text, const snapshot *self)
     mst_put_text(text, "barrier \"%s\" is %s", self->id, round_state(self));
     if (self->data) {
         mst_put_text(text, "\nleader (");
-        put_printable(text, self->holder.text, SIZE_MAX);
+        mst_put_printable(text, self->holder.text, SIZE_MAX);
         mst_put_text(text, ")");
         put_preview(text, self->data);
     }
@@ -141,7 +123,7 @@ static void put_lines(mst_buffer *text, const snapshot *self)
         if (!id)
             continue;
         mst_put_text(text, "\nworker ");
-        put_printable(text, id, SIZE_MAX);
+        mst_put_printable(text, id, SIZE_MAX);
         mst_put_text(text, " (%s)", worker_state(self, entry));
         put_preview(text, entry);
     }

@@ -13,6 +13,7 @@ typedef struct mst_generation mst_generation;
  * valid even after its roster is left. NULL if it is not the latest view of a roster of `meet`. */
 mst_generation *mst_generation_of(mst_meet *meet, const muster_view *view);
 void mst_generation_release(mst_generation *generation); /* takes NULL */
+const muster_view *mst_generation_view(const mst_generation *generation);
 
 /* Told once, with MEMBER_LOST and the reason, when a member is lost, leaves or calls
  * muster_roster_next, this one included. `rank` is that member's. Once the roster is finished, what
@@ -26,28 +27,29 @@ typedef struct mst_generation_listener {
 muster_status mst_generation_listen(mst_generation *generation, mst_generation_listener *listener,
                                     mst_error *error);
 
-/* The transport has proved `rank` dead, so the next generation need not wait for its lease. It may
- * be said after the generation has ended, and does nothing to a member that has asked for the next.
- * Any other live member gets EXPIRED: so never say it of one that may just have closed its group.
- */
+/* The connection to `rank` has broken. That ends the generation, and the next need not wait for its
+ * lease: it is dropped unless it shows within MST_REPRIEVE that it lives. It may be said after the
+ * generation has ended. */
 void mst_generation_report_dead(mst_generation *generation, int rank);
 
-typedef struct mst_gather mst_gather;
+/* ---- For the roster that it belongs to ------------------------------------------------------- */
 
-/* One of `parts` (by rank) and `error` is NULL, and the other lasts for the call. The gather is
- * gone. */
-typedef void mst_gathered_fn(void *user, const mst_reader *parts, const mst_error *error);
+struct mst_generation {
+    muster_view view;
+    mst_meet *meet;
+    muster_roster *roster; /* NULL once it is retired, and so has ended */
+    struct mst_lineup *lineup;
+    unsigned references;
+    mst_list listeners;
+    mst_error end; /* OK until it has ended */
+    uint32_t gathers;
+};
 
-/* Gathers up to MST_PAYLOAD_MAX bytes from each member, through etcd. A member's first gather in a
- * generation meets the others' first, and so on. MEMBER_LOST if the generation ends first. */
-muster_status mst_gather_start(mst_generation *generation, const void *mine, size_t size,
-                               mst_gathered_fn *gathered, void *user, mst_gather **gather,
-                               mst_error *error);
+/* For the view that the roster's member is called to. NULL if memory ran out. */
+mst_generation *mst_generation_create(muster_roster *roster);
 
-/* For an error's text: whether that member's part has come. */
-bool mst_gather_has(const mst_gather *gather, int rank);
-
-/* Before its callback, which then never runs. Takes NULL. */
-void mst_gather_cancel(mst_gather *gather);
+/* Each takes NULL, and may call the listeners. */
+void mst_generation_update(mst_generation *generation); /* by what the member knows now */
+void mst_generation_retire(mst_generation *generation); /* and releases the roster's reference */
 
 #endif

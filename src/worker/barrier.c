@@ -38,26 +38,6 @@ muster_status muster_barrier_join(muster *worker, const muster_barrier_params *p
     return start(worker, mst_barrier_join, params, request);
 }
 
-muster_status muster_barrier_show(muster *worker, const char *id, muster_format format,
-                                  const muster_options *options, char **text)
-{
-    mst_error *error = mst_thread_error();
-    int64_t ms;
-    MST_REQUIRE(text);
-    *text = NULL;
-    MST_REQUIRE(worker);
-    MST_TRY(mst_format_check(format, error));
-    MST_TRY(mst_timeout_from(options, worker->settings.timeout_ms, &ms, error));
-    mst_buffer report = {0};
-    mst_loop_enter(worker->loop);
-    muster_status status =
-        mst_barrier_show(worker->meet, id, format, mst_deadline(ms), &report, error);
-    mst_loop_leave(worker->loop);
-    MST_TRY(status);
-    *text = mst_buffer_take(&report);
-    return *text ? MUSTER_OK : mst_no_memory(error);
-}
-
 muster_status muster_barrier_clear(muster *worker, const char *id, const muster_options *options)
 {
     mst_error *error = mst_thread_error();

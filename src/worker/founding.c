@@ -61,9 +61,11 @@ static muster_status create(mst_founding *founding, mst_buffer *introduction, ms
     mst_put_u32(introduction, (uint32_t)founding->rank);
     mst_put_u32(introduction, founding->channel != NULL);
     mst_put_u64(introduction, group->incarnation);
+    size_t for_all = introduction->size;
     mst_put_u64(introduction, group->tree.listener.id);
     if (group->tree.link)
         mst_put_address(introduction, group->tree.link);
+    founding->for_children = introduction->size - for_all;
     return introduction->failed ? mst_no_memory(error) : MUSTER_OK;
 }
 
@@ -125,6 +127,7 @@ static muster_status found(mst_founding *founding, mst_reader *parts, mst_error 
     mst_loop_leave(loop);
     muster_status status = agree(founding, &introduction, parts, error);
     mst_buffer_free(&introduction);
+    founding->for_children = 0;
     MST_TRY(status);
 
     mst_loop_enter(loop);

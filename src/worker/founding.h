@@ -19,6 +19,9 @@ typedef struct mst_founding {
     muster_status (*exchange)(struct mst_founding *founding, const mst_buffer *mine,
                               mst_reader *parts, mst_error *error);
 
+    /* During an exchange: how many bytes at the end of a record only its rank's children read. */
+    size_t for_children;
+
     /* A channel to use instead of the tree, if every rank has one. It is taken over. */
     mst_channel *channel;
 

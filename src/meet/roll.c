@@ -1,0 +1,262 @@
+#include "meet/roll.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const mst_cause_names[MST_CAUSES] = {"none",  "room",        "gone",
+                                                 "asked", "unreachable", "gave-up"};
+
+static cJSON *parse(const mst_entry *entry)
+{
+    return entry ? mst_json_parse(entry->value, entry->size) : NULL;
+}
+
+static int integer_in(const cJSON *object, const char *name)
+{
+    const cJSON *number = mst_json_member(object, name);
+    return number ? number->valueint : 0;
+}
+
+static char *copy_of(const cJSON *object, const char *name)
+{
+    const char *text = mst_json_string(object, name);
+    return text ? strdup(text) : NULL;
+}
+
+static int64_t revision_of(const mst_entry *entry)
+{
+    return entry ? entry->revision : 0;
+}
+
+/* ---- Terms ----------------------------------------------------------------------------------- */
+
+const char *mst_terms_json(mst_key *text, const mst_terms *terms)
+{
+    return mst_key_format(text, "{\"min\":%u,\"max\":%u,\"multiple_of\":%u}", terms->min,
+                          terms->max, terms->multiple_of);
+}
+
+mst_terms mst_terms_read(const mst_entry *entry)
+{
+    cJSON *json = parse(entry);
+    mst_terms terms = {(uint32_t)integer_in(json, "min"), (uint32_t)integer_in(json, "max"),
+                       (uint32_t)integer_in(json, "multiple_of")};
+    cJSON_Delete(json);
+    return terms;
+}
+
+/* ---- A member's key -------------------------------------------------------------------------- */
+
+void mst_put_standing(mst_buffer *json, const mst_standing *standing)
+{
+    mst_put_text(json,
+                 "{\"after\":%" PRId64 ",\"preferred_rank\":%d,\"token\":\"%" PRIx64 "\",\"data\":",
+                 standing->after, standing->preferred_rank, standing->token);
+    mst_put(json, standing->data.data, standing->data.size);
+    mst_put_text(json, "}");
+}
+
+/* The text behind the first `opening`; or NULL. Takes NULL. */
+static const char *behind(const char *text, const char *opening)
+{
+    const char *found = text ? strstr(text, opening) : NULL;
+    return found ? found + strlen(opening) : NULL;
+}
+
+/* Without a parser, which would alter the data, and be slow for a steward of thousands. */
+bool mst_standing_read(const mst_entry *entry, mst_standing *standing)
+{
+    const char *after = behind(entry->value, "{\"after\":");
+    const char *rank = behind(after, ",\"preferred_rank\":");
+    const char *token = behind(rank, ",\"token\":\"");
+    const char *data = behind(token, ",\"data\":");
+    if (!data || entry->value[entry->size - 1] != '}')
+        return false;
+    *standing = (mst_standing){
+        .after = strtoll(after, NULL, 10),
+        .preferred_rank = (int)strtol(rank, NULL, 10),
+        .token = strtoull(token, NULL, 16),
+        .data = mst_reader_of(data, entry->size - 1 - (size_t)(data - entry->value))};
+    return true;
+}
+
+bool mst_standing_ready(const mst_standing *standing, const mst_lineup *lineup, int rank)
+{
+    return standing->after >= 0 && (rank < 0 || (uint64_t)standing->after == lineup->generation);
+}
+
+/* ---- Reading the state ----------------------------------------------------------------------- */
+
+static const mst_entry *find(const mst_roll *roll, const mst_list *entries, const char *name)
+{
+    size_t length = strlen(roll->base);
+    MST_LIST_EACH (node, entries) {
+        const mst_entry *entry = MST_OWNER(node, mst_entry, node);
+        if (strcmp(entry->key + length, name) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
+/* A view that is too large for one key says only how many pages it has. */
+static muster_status read_pages(mst_roll *roll, const mst_list *entries, const mst_entry *view,
+                                mst_error *error)
+{
+    cJSON *json = parse(view);
+    int64_t generation = mst_etcd_number(json, "generation");
+    int pages = integer_in(json, "pages");
+    cJSON_Delete(json);
+    mst_buffer text = {0};
+    for (int i = 0; i < pages; i++) {
+        const mst_entry *page =
+            find(roll, entries, MST_KEY(MST_ROLL_PAGES "%" PRId64 "/%d", generation, i));
+        if (!page)
+            break;
+        mst_put(&text, page->value, page->size);
+    }
+    muster_status status =
+        text.failed ? mst_no_memory(error)
+                    : mst_lineup_parse(text.data ? text.data : "", text.size, &roll->lineup, error);
+    mst_buffer_free(&text);
+    return status;
+}
+
+static muster_status read_view(mst_roll *roll, const mst_list *entries, mst_error *error)
+{
+    const mst_entry *view = find(roll, entries, MST_ROLL_VIEW);
+    bool of_earlier_use = revision_of(view) < revision_of(find(roll, entries, MST_ROLL_TERMS));
+    if (revision_of(view) != roll->view_revision) {
+        mst_lineup_release(roll->lineup);
+        roll->lineup = NULL;
+        roll->view_revision = revision_of(view);
+        muster_status status = MUSTER_OK;
+        if (view && strstr(view->value, "\"members\":"))
+            status = mst_lineup_parse(view->value, view->size, &roll->lineup, error);
+        else if (view)
+            status = read_pages(roll, entries, view, error);
+        if (status != MUSTER_OK)
+            return mst_error_within(error, "cannot read the key \"%s\"", view->key);
+        if (roll->lineup)
+            roll->generation = roll->lineup->generation;
+    }
+    if (of_earlier_use) {
+        mst_lineup_release(roll->lineup);
+        roll->lineup = NULL;
+    }
+    return MUSTER_OK;
+}
+
+static void read_notice(mst_roll *roll, const mst_entry *entry)
+{
+    cJSON *json = parse(entry);
+    const char *name = mst_json_string(json, "cause");
+    int rank = integer_in(json, "rank");
+    roll->notice = (mst_notice){0};
+    roll->notice_revision = revision_of(entry);
+    for (mst_cause cause = 0; name && roll->lineup && cause < MST_CAUSES; cause++)
+        if (strcmp(name, mst_cause_names[cause]) == 0 && rank >= 0 && rank < roll->lineup->count)
+            roll->notice = (mst_notice){cause, rank};
+    cJSON_Delete(json);
+}
+
+static void read_steward(mst_roll *roll, const mst_entry *entry)
+{
+    cJSON *json = parse(entry);
+    const char *token = mst_json_string(json, "token");
+    free(roll->steward);
+    roll->steward = copy_of(json, "id");
+    roll->steward_token = token ? strtoull(token, NULL, 16) : 0;
+    roll->steward_revision = revision_of(entry);
+    cJSON_Delete(json);
+}
+
+char *mst_failure_read(const mst_entry *finished)
+{
+    cJSON *json = parse(finished);
+    char *failure = copy_of(json, "failure");
+    cJSON_Delete(json);
+    return failure;
+}
+
+muster_status mst_roll_read(mst_roll *roll, const mst_list *entries, int64_t revision,
+                            mst_error *error)
+{
+    roll->revision = revision;
+    MST_TRY(read_view(roll, entries, error));
+    read_notice(roll, find(roll, entries, MST_ROLL_NOTICE));
+    read_steward(roll, find(roll, entries, MST_ROLL_STEWARD));
+    const mst_entry *finished = find(roll, entries, MST_ROLL_FINISHED);
+    free(roll->failure);
+    roll->failure = mst_failure_read(finished);
+    roll->finished_revision = revision_of(finished);
+    return MUSTER_OK;
+}
+
+void mst_roll_free(mst_roll *roll)
+{
+    mst_lineup_release(roll->lineup);
+    free(roll->steward);
+    free(roll->failure);
+}
+
+/* ---- Writing the state ----------------------------------------------------------------------- */
+
+static mst_buffer steward_json(const char *id, uint64_t token)
+{
+    mst_buffer json = {0};
+    mst_put_text(&json, "{\"id\":");
+    mst_put_json_string(&json, id);
+    mst_put_text(&json, ",\"token\":\"%" PRIx64 "\"}", token);
+    return json;
+}
+
+void mst_roll_put_steward(const mst_roll *roll, mst_txn *txn, const char *id, uint64_t token,
+                          int64_t lease)
+{
+    mst_buffer json = steward_json(id, token);
+    mst_txn_put_buffer(txn, MST_ROLL_KEY(roll, MST_ROLL_STEWARD), &json, lease);
+    mst_buffer_free(&json);
+}
+
+void mst_roll_if_steward(const mst_roll *roll, mst_txn *txn, const char *id, uint64_t token)
+{
+    mst_buffer json = steward_json(id, token);
+    txn->json.failed |= json.failed;
+    mst_txn_if_value(txn, MST_ROLL_KEY(roll, MST_ROLL_STEWARD), json.failed ? "" : json.data);
+    mst_buffer_free(&json);
+}
+
+void mst_roll_put_finished(const mst_roll *roll, mst_txn *txn, const char *failure)
+{
+    mst_buffer json = {0};
+    mst_put_text(&json, "{\"failure\":%s", failure ? "" : "null");
+    if (failure)
+        mst_put_json_string(&json, failure);
+    mst_put_text(&json, "}");
+    mst_txn_put_buffer(txn, MST_ROLL_KEY(roll, MST_ROLL_FINISHED), &json, 0);
+    mst_buffer_free(&json);
+}
+
+void mst_roll_clear_generation(const mst_roll *roll, mst_txn *txn)
+{
+    mst_txn_delete(txn, mst_only(MST_ROLL_KEY(roll, MST_ROLL_NOTICE)));
+    mst_txn_delete(txn, mst_only(MST_ROLL_KEY(roll, MST_ROLL_GATHERED)));
+    mst_txn_delete(txn, mst_under(MST_ROLL_KEY(roll, MST_ROLL_PARTS)));
+}
+
+void mst_roll_if_current(const mst_roll *roll, mst_txn *txn)
+{
+    mst_txn_if_revision(txn, MST_ROLL_KEY(roll, MST_ROLL_VIEW), roll->view_revision);
+    mst_txn_if_revision(txn, MST_ROLL_KEY(roll, MST_ROLL_FINISHED), 0);
+}
+
+void mst_roll_swap_notice(const mst_roll *roll, mst_txn *txn, mst_notice notice)
+{
+    const char *key = MST_ROLL_KEY(roll, MST_ROLL_NOTICE);
+    mst_roll_if_current(roll, txn);
+    mst_txn_if_revision(txn, key, roll->notice_revision);
+    mst_txn_put_text(
+        txn, key,
+        MST_KEY("{\"cause\":\"%s\",\"rank\":%d}", mst_cause_names[notice.cause], notice.rank), 0);
+}
