@@ -48,7 +48,7 @@ static bool parse_head(const mst_entry *entry, head *card)
 /* ---- Publishing ------------------------------------------------------------------------------ */
 
 struct mst_publication {
-    mst_part part;
+    mst_tenant tenant;
     mst_meet *meet;
     mst_key key;
     mst_published_fn *published;
@@ -67,10 +67,10 @@ struct mst_publication {
     mst_timer pause;
 };
 
-static void destroy_publication(mst_part *part)
+static void destroy_publication(mst_tenant *tenant)
 {
-    mst_publication *self = MST_OWNER(part, mst_publication, part);
-    mst_list_remove(&self->part.node);
+    mst_publication *self = MST_OWNER(tenant, mst_publication, tenant);
+    mst_list_remove(&self->tenant.node);
     mst_list_remove(&self->lease.node);
     mst_etcd_cancel(&self->call);
     mst_task_cancel(&self->step);
@@ -136,7 +136,7 @@ static void step_publication(mst_task *task)
         if (self->shown.edition)
             remove_card(self);
         else
-            destroy_publication(&self->part);
+            destroy_publication(&self->tenant);
         return;
     }
     if (self->next && !begun) {
@@ -168,7 +168,7 @@ static void on_written(mst_etcd_call *call, const cJSON *reply, const mst_error 
     (void)reply;
     mst_publication *self = MST_OWNER(call, mst_publication, call);
     if (self->removing) {
-        destroy_publication(&self->part);
+        destroy_publication(&self->tenant);
     } else if (error && error->status == MUSTER_ERR_EXPIRED) {
         mst_lease_doubt(self->meet->lease, self->lease.id); /* on_lease_lost follows */
     } else if (error) {
@@ -213,14 +213,14 @@ static mst_publication *create_publication(mst_meet *meet, const char *name)
     mst_publication *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    *self = (mst_publication){.part.destroy = destroy_publication,
+    *self = (mst_publication){.tenant.destroy = destroy_publication,
                               .meet = meet,
                               .lease = {.granted = on_lease_granted, .lost = on_lease_lost},
                               .call.answered = on_written,
                               .step.run = step_publication,
                               .pause.fire = on_pause};
     mst_key_format(&self->key, HEAD_KEY, meet->prefix, name);
-    mst_list_append(&meet->parts, &self->part.node);
+    mst_list_append(&meet->tenants, &self->tenant.node);
     return self;
 }
 
@@ -266,7 +266,7 @@ void mst_card_withdraw(mst_publication *publication)
 /* ---- Waiting --------------------------------------------------------------------------------- */
 
 struct mst_card_waiter {
-    mst_part part;
+    mst_tenant tenant;
     mst_meet *meet;
     mst_key key, parts;
     uint64_t unwanted;
@@ -285,16 +285,16 @@ void mst_card_cancel(mst_card_waiter *waiter)
 {
     if (!waiter)
         return;
-    mst_list_remove(&waiter->part.node);
+    mst_list_remove(&waiter->tenant.node);
     mst_task_cancel(&waiter->step);
     mst_mirror_stop(&waiter->mirror);
     mst_scan_stop(&waiter->scan);
     free(waiter);
 }
 
-static void destroy_waiter(mst_part *part)
+static void destroy_waiter(mst_tenant *tenant)
 {
-    mst_card_cancel(MST_OWNER(part, mst_card_waiter, part));
+    mst_card_cancel(MST_OWNER(tenant, mst_card_waiter, tenant));
 }
 
 static void hand_over(mst_card_waiter *self, const char *card, const mst_error *error)
@@ -369,7 +369,7 @@ muster_status mst_card_await(mst_meet *meet, const char *name, uint64_t unwanted
     mst_card_waiter *self = calloc(1, sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    *self = (mst_card_waiter){.part.destroy = destroy_waiter,
+    *self = (mst_card_waiter){.tenant.destroy = destroy_waiter,
                               .meet = meet,
                               .unwanted = unwanted,
                               .found = found,
@@ -378,7 +378,7 @@ muster_status mst_card_await(mst_meet *meet, const char *name, uint64_t unwanted
                               .scan.done = on_parts,
                               .step.run = step_waiter};
     mst_key_format(&self->key, HEAD_KEY, meet->prefix, name);
-    mst_list_append(&meet->parts, &self->part.node);
+    mst_list_append(&meet->tenants, &self->tenant.node);
     mst_mirror_start(&self->mirror, meet->etcd, meet->lease, mst_only(self->key.text));
     *waiter = self;
     return MUSTER_OK;

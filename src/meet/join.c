@@ -255,9 +255,9 @@ static join_state advance(join *self)
     }
 }
 
-static void destroy(mst_part *part)
+static void destroy(mst_tenant *tenant)
 {
-    join *self = MST_OWNER(part, join, side.part);
+    join *self = MST_OWNER(tenant, join, side.tenant);
     mst_timer_stop(self->side.meet->loop, &self->pause);
     mst_round_release(self->round);
     mst_stage_leave(&self->viewer);
@@ -274,7 +274,7 @@ static void step(mst_task *task)
         mst_side_fail_with(&self->side, failure);
     self->state = advance(self);
     if (self->state == DONE)
-        destroy(&self->side.part);
+        destroy(&self->side.tenant);
 }
 
 static join_state after_enroll(join *self, const cJSON *reply)
@@ -347,7 +347,7 @@ muster_status mst_barrier_join(mst_meet *meet, const muster_barrier_params *para
     join *self = calloc(1, sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    self->side = (mst_side){.part.destroy = destroy,
+    self->side = (mst_side){.tenant.destroy = destroy,
                             .step.run = step,
                             .call.answered = on_answer,
                             .holder.done = on_explained};
@@ -355,7 +355,7 @@ muster_status mst_barrier_join(mst_meet *meet, const muster_barrier_params *para
     self->pause.fire = on_pause;
     if (mst_side_start(&self->side, meet, params, ranks, error) != MUSTER_OK ||
         !mst_stage_view(meet, self->side.base, &self->viewer)) {
-        destroy(&self->side.part);
+        destroy(&self->side.tenant);
         return mst_no_memory(error);
     }
     const mst_round *latest = self->viewer.stage->latest;

@@ -330,9 +330,9 @@ static lead_state while_gathering(lead *self)
     return self->side.stopping && !full ? time_out(self) : GATHERING;
 }
 
-static void destroy(mst_part *part)
+static void destroy(mst_tenant *tenant)
 {
-    lead *self = MST_OWNER(part, lead, side.part);
+    lead *self = MST_OWNER(tenant, lead, side.tenant);
     mst_list_remove(&self->lease.node);
     mst_mirror_stop(&self->mirror);
     mst_side_free(&self->side);
@@ -350,7 +350,7 @@ static void step(mst_task *task)
     else if (self->state == GATHERING)
         self->state = while_gathering(self);
     if (self->state == DONE)
-        destroy(&self->side.part);
+        destroy(&self->side.tenant);
 }
 
 static lead_state after_complete(lead *self, const cJSON *reply, const mst_error *error)
@@ -411,7 +411,7 @@ static void on_lost(mst_lease_user *lease, const mst_error *error)
 {
     lead *self = MST_OWNER(lease, lead, lease);
     mst_side_fail_with(&self->side, error);
-    destroy(&self->side.part);
+    destroy(&self->side.tenant);
 }
 
 static void on_changed(mst_mirror *mirror)
@@ -451,14 +451,14 @@ muster_status mst_barrier_lead(mst_meet *meet, const muster_barrier_params *para
     lead *self = calloc(1, sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    self->side = (mst_side){.part.destroy = destroy,
+    self->side = (mst_side){.tenant.destroy = destroy,
                             .step.run = step,
                             .call.answered = on_answer,
                             .holder.done = on_explained};
     self->lease = (mst_lease_user){.granted = on_granted, .lost = on_lost};
     self->mirror = (mst_mirror){.changed = on_changed, .failed = on_failed};
     if (mst_side_start(&self->side, meet, params, ranks, error) != MUSTER_OK) {
-        destroy(&self->side.part);
+        destroy(&self->side.tenant);
         return error->status;
     }
     mst_lease_use(meet->lease, &self->lease);

@@ -11,7 +11,7 @@ muster_status mst_meet_create(mst_requests *requests, const mst_settings *settin
     if (!meet)
         return mst_no_memory(error);
     *meet = (mst_meet){.requests = requests, .settings = settings, .loop = requests->loop};
-    mst_list_init(&meet->parts);
+    mst_list_init(&meet->tenants);
     mst_list_init(&meet->stages);
     mst_list_init(&meet->rosters);
     *result = meet;
@@ -33,9 +33,9 @@ void mst_meet_destroy(mst_meet *meet)
     if (!meet)
         return;
     mst_loop_enter(meet->loop);
-    for (mst_list *node; (node = mst_list_take(&meet->parts));) {
-        mst_part *part = MST_OWNER(node, mst_part, node);
-        part->destroy(part);
+    for (mst_list *node; (node = mst_list_take(&meet->tenants));) {
+        mst_tenant *tenant = MST_OWNER(node, mst_tenant, node);
+        tenant->destroy(tenant);
     }
     if (meet->lease)
         mst_lease_revoke(meet->lease, mst_now() + MST_LAST_WORD);

@@ -13,7 +13,7 @@ struct mst_meet {
     mst_requests *requests;
     const mst_settings *settings;
     mst_loop *loop;
-    mst_list parts, stages, rosters;
+    mst_list tenants, stages, rosters;
 
     /* Set by mst_meet_connect. */
     mst_etcd *etcd;
@@ -21,11 +21,11 @@ struct mst_meet {
     const char *prefix;
 };
 
-/* Something that muster_close must free. It is in `parts`, and `destroy` takes it out. */
-typedef struct mst_part {
-    void (*destroy)(struct mst_part *part);
+/* Something that muster_close must free. It is in `tenants`, and `destroy` takes it out. */
+typedef struct mst_tenant {
+    void (*destroy)(struct mst_tenant *tenant);
     mst_list node;
-} mst_part;
+} mst_tenant;
 
 /* Sets up the client, unless that is done. NO_ETCD if none is configured. */
 muster_status mst_meet_connect(mst_meet *meet, mst_error *error);

@@ -84,11 +84,11 @@ static void observe(muster_roster *roster)
     roster->term = term;
 }
 
-static void destroy(mst_part *part)
+static void destroy(mst_tenant *tenant)
 {
-    muster_roster *roster = MST_OWNER(part, muster_roster, part);
+    muster_roster *roster = MST_OWNER(tenant, muster_roster, tenant);
     mst_generation_retire(roster->generation);
-    mst_list_remove(&part->node);
+    mst_list_remove(&tenant->node);
     mst_list_remove(&roster->node);
     mst_task_cancel(&roster->step);
     mst_timer_stop(roster->meet->loop, &roster->timer);
@@ -117,7 +117,7 @@ static void step(mst_task *task)
     mst_generation_update(roster->generation);
     mst_loop_notify(loop);
     if (roster->abandoned && member->phase == MST_ABSENT)
-        destroy(&roster->part);
+        destroy(&roster->tenant);
 }
 
 /* ---- Joining --------------------------------------------------------------------------------- */
@@ -180,7 +180,7 @@ static void set_names(muster_roster *roster, const muster_roster_params *params)
 static void start(muster_roster *roster, mst_meet *meet, const muster_roster_params *params,
                   mst_terms terms)
 {
-    *roster = (muster_roster){.part.destroy = destroy,
+    *roster = (muster_roster){.tenant.destroy = destroy,
                               .meet = meet,
                               .step.run = step,
                               .timer.fire = on_timer,
@@ -199,7 +199,7 @@ static void start(muster_roster *roster, mst_meet *meet, const muster_roster_par
                     .settle = endless ? MST_NEVER : params->settle_ms * MST_MS,
                     .patience = mst_etcd_setup_of(meet->etcd)->lease_seconds * MST_SECOND,
                     .page_size = MST_VALUE_MAX}};
-    mst_list_append(&meet->parts, &roster->part.node);
+    mst_list_append(&meet->tenants, &roster->tenant.node);
     mst_list_append(&meet->rosters, &roster->node);
     mst_mirror_start(&roster->state, meet->etcd, meet->lease, mst_under(roster->state_prefix.text));
 }

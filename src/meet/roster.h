@@ -11,7 +11,7 @@
 #define MST_ROSTER_BASE "%sroster/%s/" /* the prefix, the id */
 
 struct muster_roster {
-    mst_part part;
+    mst_tenant tenant;
     mst_list node; /* the meet's, until it is left */
     mst_meet *meet;
     char id[MST_NAME_MAX + 1], member_id[MST_NAME_MAX + 1];

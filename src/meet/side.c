@@ -149,7 +149,7 @@ muster_status mst_side_start(mst_side *side, mst_meet *meet, const muster_barrie
     if (!copy_strings(side) || !(side->request = mst_request_create(meet->requests, &ops, side)))
         return mst_no_memory(error);
     side->request->user = params->user;
-    mst_list_append(&meet->parts, &side->part.node);
+    mst_list_append(&meet->tenants, &side->tenant.node);
     mst_timer_start(meet->loop, &side->timer, mst_deadline(params->timeout_ms));
     return MUSTER_OK;
 }
@@ -157,7 +157,7 @@ muster_status mst_side_start(mst_side *side, mst_meet *meet, const muster_barrie
 void mst_side_free(mst_side *side)
 {
     finish(side, MUSTER_ERR_CANCELED, "the worker was closed");
-    mst_list_remove(&side->part.node);
+    mst_list_remove(&side->tenant.node);
     mst_task_cancel(&side->step);
     mst_etcd_cancel(&side->call);
     mst_holder_cancel(&side->holder);

@@ -20,9 +20,9 @@
 /* Of a key under `base`: NULL if it is not a worker's. */
 const char *mst_worker_id_in(const char *key, const char *base);
 
-/* Set `part.destroy`, `step.run` and `call.answered` before mst_side_start. */
+/* Set `tenant.destroy`, `step.run` and `call.answered` before mst_side_start. */
 typedef struct mst_side {
-    mst_part part;
+    mst_tenant tenant;
     mst_task step;
     mst_etcd_call call;
 
