@@ -16,7 +16,7 @@ typedef struct mst_key {
 } mst_key;
 
 /* For an argument: it lasts until the end of the enclosing block. */
-#define MST_KEY(...) mst_key_format(&(mst_key){0}, __VA_ARGS__)
+#define MST_KEY(...) mst_key_format(&(mst_key){""}, __VA_ARGS__)
 const char *mst_key_format(mst_key *key, const char *format, ...) MST_PRINTF(2, 3);
 
 /* The keys from `first` to `last`. With no `last`, all that start with `first`. */
