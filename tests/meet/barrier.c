@@ -378,7 +378,7 @@ START_TEST(a_withdrawal_that_races_complete_leaves_both_sides_agreed)
 {
     muster *leading = party(NULL), *working = party(NULL);
     for (int round = 0; round < 60; round++) {
-        char id[16];
+        char id[32];
         snprintf(id, sizeof id, "race-%d", round);
         muster_request *leader = lead(leading, .id = id, .workers = 1);
         muster_request *worker = join(working, "w", .id = id);
