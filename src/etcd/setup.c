@@ -129,6 +129,17 @@ static muster_status add_endpoint(mst_etcd_setup *setup, const char *text, size_
     return endpoint->url ? MUSTER_OK : mst_no_memory(error);
 }
 
+/* A list as JSON or YAML writes it has brackets around it, but so has an IPv6 address. */
+static bool is_bracketed_list(const char *text, const char *end)
+{
+    char first[INET6_ADDRSTRLEN] = "";
+    struct in6_addr six;
+    if (end - text < 2 || *text != '[' || end[-1] != ']')
+        return false;
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(text + 1, "]"), text + 1);
+    return inet_pton(AF_INET6, first, &six) != 1;
+}
+
 static muster_status read_endpoints(mst_etcd_setup *setup, const char *text, mst_error *error)
 {
     if (strchr(text, '@'))
@@ -138,13 +149,17 @@ static muster_status read_endpoints(mst_etcd_setup *setup, const char *text, mst
     setup->endpoints = calloc(strlen(text) / 2 + 1, sizeof *setup->endpoints);
     if (!setup->endpoints)
         return mst_no_memory(error);
-    if (*text == '[' && text[1] && strchr(SEPARATORS "h]", text[1]))
-        text++; /* a list as JSON or YAML writes it, not an IPv6 address */
-    for (size_t length; *(text += strspn(text, SEPARATORS)); text += length) {
-        length = strcspn(text, SEPARATORS);
-        bool closes_list = !text[length] && text[length - 1] == ']' && !strchr(text, '[');
-        if (length > (size_t)closes_list)
-            MST_TRY(add_endpoint(setup, text, length - closes_list, error));
+    text += strspn(text, SEPARATORS);
+    const char *end = text + strlen(text);
+    while (end > text && strchr(SEPARATORS, end[-1]))
+        end--;
+    if (is_bracketed_list(text, end)) {
+        text++;
+        end--;
+    }
+    for (size_t length; (text += strspn(text, SEPARATORS)) < end; text += length) {
+        length = MST_MIN(strcspn(text, SEPARATORS), (size_t)(end - text));
+        MST_TRY(add_endpoint(setup, text, length, error));
     }
     return MUSTER_OK;
 }

@@ -56,11 +56,21 @@ static void stop(mst_op *op)
     }
 }
 
-void mst_op_fail(mst_op *op, const mst_error *error)
+static void fail_as(mst_op *op, mst_outcome outcome, const mst_error *error)
 {
-    mst_report_fail(&op->report, MST_FAILED, error);
+    mst_report_fail(&op->report, outcome, error);
     recast(op, 0, MST_GOOD | MST_GO_ON);
     stop(op);
+}
+
+void mst_op_fail(mst_op *op, const mst_error *error)
+{
+    fail_as(op, MST_FAILED, error);
+}
+
+void mst_op_give_way(mst_op *op, const mst_error *error)
+{
+    fail_as(op, MST_STOPPED, error);
 }
 
 void mst_op_blemish(mst_op *op, const mst_error *error)

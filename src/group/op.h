@@ -95,6 +95,9 @@ void mst_op_done(mst_op *op);
 /* Fails this rank's part, stops it, and has the others stop. The first failure counts. */
 void mst_op_fail(mst_op *op, const mst_error *error);
 
+/* The same for a failure that another rank may have caused. It decides only if no other does. */
+void mst_op_give_way(mst_op *op, const mst_error *error);
+
 /* Fails it only in the items named with mst_report_item, so everything goes on. */
 void mst_op_blemish(mst_op *op, const mst_error *error);
 

@@ -58,7 +58,10 @@ static void on_taken(mst_offer *offer, const mst_error *verdict)
     }
     mst_error error = *verdict;
     mst_error_within(&error, "the transfer that took offer \"%s\" failed", op->call.ticket);
-    mst_op_fail(op, &error);
+    if (error.status == MUSTER_ERR_EXPIRED) /* likely because another rank has ended the offer */
+        mst_op_give_way(op, &error);
+    else
+        mst_op_fail(op, &error);
 }
 
 static void report_unfilled(offer_op *self)

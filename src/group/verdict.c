@@ -122,9 +122,22 @@ static void put_mismatch(mst_buffer *text, const mst_heard *heard, int size)
     }
 }
 
+/* Where nobody failed outright, a rank that gave way for a reason of its own has the last word. */
+static void find_culprit(mst_heard *heard, int size)
+{
+    for (int rank = 0; rank < size; rank++)
+        if (is_culprit(&heard[rank]))
+            return;
+    for (int rank = 0; rank < size; rank++)
+        if (heard[rank].outcome == MST_STOPPED && heard[rank].status != MUSTER_ERR_CANCELED)
+            heard[rank].outcome = MST_FAILED;
+}
+
 mst_verdict mst_verdict_of(mst_heard *heard, int size, bool good, bool mismatch, mst_buffer *text)
 {
     mst_verdict verdict = {.status = MUSTER_OK, .text = "", .heard = heard, .size = size};
+    if (heard)
+        find_culprit(heard, size);
     for (int rank = 0; heard && rank < size; rank++) {
         if (good && !mismatch) {
             heard[rank].outcome = MST_SUCCEEDED;

@@ -120,11 +120,12 @@ static muster_status time_out(run *self, mst_error *error)
     mst_scan scan = {0};
     mst_buffer absent = {0};
     if (mst_meet_scan(self->meet, &scan, mst_under(self->prefix.text), mst_now() + MST_LAST_WORD,
-                      error) == MUSTER_OK)
+                      error) == MUSTER_OK) {
+        bool any = list_absent(self, &scan.entries, &absent);
         mst_error_set(error, MUSTER_ERR_TIMEOUT, "the group did not form in time: %s%s",
-                      list_absent(self, &scan.entries, &absent) ? "no word from "
-                                                                : "the last ranks came too late",
-                      absent.data ? absent.data : "");
+                      any ? "no word from " : "the last ranks came too late",
+                      any ? absent.data : "");
+    }
     mst_buffer_free(&absent);
     mst_scan_stop(&scan);
     return error->status;

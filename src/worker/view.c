@@ -15,8 +15,10 @@ static muster_status exchange(mst_founding *founding, const mst_buffer *mine, ms
     mst_gather *gather = &MST_OWNER(founding, viewing, founding)->gather;
     gather->mine = mst_reader_of(mine->data, mine->size);
     if (founding->size == 1) {
-        parts[0] = gather->mine;
-        return MUSTER_OK;
+        mst_buffer_clear(&gather->heads);
+        mst_put(&gather->heads, mine->data, mine->size);
+        parts[0] = mst_reader_of(gather->heads.data, gather->heads.size);
+        return gather->heads.failed ? mst_no_memory(error) : MUSTER_OK;
     }
     gather->tail = founding->for_children;
     gather->tail_wanted = gather->tail ? founding->group->tree.edges[MST_PARENT].rank : -1;
