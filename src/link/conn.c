@@ -129,8 +129,10 @@ static void clean_up(mst_task *task)
     mst_conn *conn = MST_OWNER(task, mst_conn, clean_up);
     while (!mst_list_empty(&conn->ports))
         mst_port_lose(MST_OWNER(conn->ports.next, mst_port, of_conn), &conn->failure);
-    if (conn->endpoint)
+    if (conn->endpoint) {
+        mst_wire_say_goodbye(conn);
         close_endpoint(conn);
+    }
     mst_ring_destroy(conn->ring_in);
     mst_ring_destroy(conn->ring_out);
     conn->ring_in = conn->ring_out = NULL;

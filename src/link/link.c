@@ -201,7 +201,7 @@ void mst_link_shut(mst_link *link)
 {
     if (!link)
         return;
-    /* The other side closes on GOODBYE, which proves that all before it has arrived. */
+    /* The other side answers GOODBYE in kind, which proves that all before it has arrived. */
     link->shut = true;
     MST_LIST_EACH (node, &link->conns)
         mst_wire_tell(MST_OWNER(node, mst_conn, node), MST_GOODBYE, NULL);

@@ -99,6 +99,14 @@ void mst_wire_tell(mst_conn *conn, unsigned kind, const mst_buffer *body)
     mst_wire_send(conn, conn->secret, 0, kind, body);
 }
 
+/* Closing an endpoint can leave its socket open, and then the other side would notice nothing. */
+void mst_wire_say_goodbye(mst_conn *conn)
+{
+    mst_packet *packet = make_packet(0);
+    if (packet)
+        transmit(conn, packet, conn->secret, 0, MST_GOODBYE);
+}
+
 void *mst_wire_reserve(mst_conn *conn)
 {
     if (conn->chunks_out == CHUNKS_IN_FLIGHT)
@@ -130,7 +138,7 @@ static void dispatch(mst_conn *conn, const mst_header *header, mst_reader body)
     if (header->kind <= MST_HANG_UP)
         mst_port_deliver(conn, header->port, header->caller, header->kind, body);
     else if (header->kind == MST_GOODBYE)
-        mst_conn_fail(conn, "the other worker has closed");
+        mst_conn_fail(conn, "the other side has closed it");
     else if (header->kind == MST_RING_MADE)
         mst_ring_made(conn, body);
     else if (header->kind == MST_RING_BELL)
