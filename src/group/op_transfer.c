@@ -2,8 +2,9 @@
 #include "group/transfer.h"
 
 typedef enum stage {
-    MEET, /* the ranks learn of each other's pools, where routes need that */
-    BID,  /* one rank wins the ticket for all, so that two writers cannot mix their bytes */
+    MEET,  /* the ranks learn of each other's pools, where routes need that */
+    CHECK, /* every rank has a supplier for all that it needs */
+    BID,   /* one rank wins the ticket for all, so that two writers cannot mix their bytes */
     MOVE,
     SEAL, /* within a group: no rank gave up while others were still reading its blocks */
     OVER
@@ -24,6 +25,8 @@ static bool has_stage(const mst_op *op, stage which)
     bool several = mst_group_actors(op->group) > 1;
     if (which == MEET)
         return is_within_group(op) || (op->call.kind == MST_CALL_OFFLOAD && several);
+    if (which == CHECK)
+        return several && !op->call.ticket && MST_OWNER(op, mst_transfer, op)->may_find_gap;
     if (which == BID)
         return op->call.ticket != NULL;
     return which != SEAL || (is_within_group(op) && several && !op->call.ticket);
@@ -68,6 +71,23 @@ static muster_status meet(mst_op *op, mst_error *error)
     if (compare)
         mst_put_destinations(&op->report.share, &op->call);
     return op->report.share.failed ? mst_no_memory(error) : MUSTER_OK;
+}
+
+/* ---- CHECK ----------------------------------------------------------------------------------- */
+
+/* A receiver sees only its own gaps. This goes by what all ranks know, so they say the same. */
+static bool may_find_gap(mst_op *op)
+{
+    if (op->call.kind != MST_CALL_ONBOARD || op->call.flags & MUSTER_PER_RANK)
+        return false;
+    for (size_t move = 0; move < mst_call_moves(&op->call); move++) {
+        const char *pool = mst_call_side(&op->call, move, MST_FROM)->pool;
+        mst_side senders;
+        mst_error ignored;
+        if (!op->peer || mst_peer_side(op->peer, pool, false, &senders, &ignored) || !senders.whole)
+            return true;
+    }
+    return false;
 }
 
 /* ---- MOVE ------------------------------------------------------------------------------------ */
@@ -134,6 +154,8 @@ static muster_status find_peer(mst_op *op, mst_error *error)
 static muster_status start(mst_op *op, const mst_verdict *before, mst_error *error)
 {
     mst_transfer *self = self_of(op);
+    if (op->stage == 0)
+        self->may_find_gap = may_find_gap(op);
     if (!mst_op_acts(op))
         return MUSTER_OK;
     MST_TRY(find_peer(op, error));

@@ -21,7 +21,7 @@ typedef struct mst_transfer {
     } bidding;
 
     mst_list trips;
-    bool routed;
+    bool routed, may_find_gap;
     size_t travelling;
     mst_lots lent; /* an offload's */
     mst_loan loan;

@@ -183,6 +183,24 @@ static muster_status check_covered(const supply *offered, mst_rectangle wanted, 
                     heads, layers, receiver);
 }
 
+bool mst_side_is_whole(const mst_side *side)
+{
+    const mst_shape *sample;
+    mst_rectangle window, gap;
+    mst_error ignored;
+    if (find_sample(side, 0, &sample, &ignored) ||
+        find_window(sample, (mst_layers){0}, &window, &ignored))
+        return false;
+    for (int rank = 0; rank < side->size && !mst_shape_placed(sample); rank++)
+        if (!side->shapes[rank])
+            return false;
+    supply offered = {0};
+    bool whole = survey(&offered, side, sample, window, &ignored) == MUSTER_OK &&
+                 !mst_tiling_gap(&offered.tiling, window, &gap);
+    supply_free(&offered);
+    return whole;
+}
+
 /* Between groups of one size, a receiver asks the sender of its own rank first. */
 static bool twin_suffices(const mst_side *senders, int rank, int size, mst_rectangle wanted)
 {

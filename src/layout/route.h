@@ -37,7 +37,11 @@ typedef struct mst_layers {
 typedef struct mst_side {
     const mst_shape *const *shapes;
     int size;
+    bool whole; /* for whoever keeps the side: what mst_side_is_whole said */
 } mst_side;
+
+/* Whether it holds all of the model, so that no receiver can find a gap. False if in doubt. */
+bool mst_side_is_whole(const mst_side *side);
 
 /* The legs into `mine`, the pool of `rank` among `size` receivers. MISMATCH if the shapes do not
  * agree, or for a layer or head that nobody supplies, which it names. */

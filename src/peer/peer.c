@@ -21,7 +21,7 @@ typedef struct mst_contact {
 typedef struct side {
     mst_list node;
     const char *pool;
-    bool even_hidden;
+    bool even_hidden, whole;
     const mst_shape *shapes[];
 } side;
 
@@ -129,6 +129,7 @@ static muster_status add_side(mst_peer *peer, const char *pool, bool even_hidden
                         "peer \"%s\" has no pool \"%s\", or hides it, or made it after its card",
                         peer->name, pool);
     }
+    fresh->whole = mst_side_is_whole(&(mst_side){.shapes = fresh->shapes, .size = peer->size});
     mst_list_append(&peer->sides, &fresh->node);
     *result = fresh;
     return MUSTER_OK;
@@ -145,7 +146,7 @@ muster_status mst_peer_side(mst_peer *peer, const char *pool, bool even_hidden, 
     }
     if (!found)
         MST_TRY(add_side(peer, pool, even_hidden, &found, error));
-    *result = (mst_side){.shapes = found->shapes, .size = peer->size};
+    *result = (mst_side){.shapes = found->shapes, .size = peer->size, .whole = found->whole};
     return MUSTER_OK;
 }
 

@@ -58,7 +58,7 @@ static void open_side(trial *t, mst_end end)
         REQUIRE(t, mst_get_shape(&reader, shape, &t->error) == MUSTER_OK && !reader.size);
         mst_buffer_free(&wire);
     }
-    t->sides[end] = (mst_side){t->pointers[end], side->size};
+    t->sides[end] = (mst_side){.shapes = t->pointers[end], .size = side->size};
 }
 
 static uint64_t carry_leg(trial *t, int sender, int receiver, mst_slice slice, unsigned flags,

@@ -23,8 +23,8 @@ static void start(uint32_t layers, uint32_t heads)
 {
     model_layers = layers;
     model_heads = heads;
-    senders.side = (mst_side){senders.pointers, 0};
-    receivers.side = (mst_side){receivers.pointers, 0};
+    senders.side = (mst_side){.shapes = senders.pointers};
+    receivers.side = (mst_side){.shapes = receivers.pointers};
 }
 
 static void add_absent(group *ranks)

@@ -102,6 +102,15 @@ void add_tests(TCase *tests)
 
 /* ---- Under mpirun ---------------------------------------------------------------------------- */
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define ignore_leaks(ignored) ((ignored) ? __lsan_disable() : __lsan_enable())
+#define check_leaks() __lsan_do_leak_check()
+#else
+#define ignore_leaks(ignored) (void)0
+#define check_leaks() (void)0
+#endif
+
 static void play_over_mpi(const scene *its, const char *path, bool mpi_verdicts)
 {
     int board = job.rank == 0 ? noticeboard_create() : 0;
@@ -130,12 +139,15 @@ static bool suits_mpi(const scene *its)
 static int run_under_mpi(int level)
 {
     int provided;
+    ignore_leaks(true);
     MPI_Init_thread(NULL, NULL, level, &provided);
+    ignore_leaks(false);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.size);
     for (const scene *its = scenes; its->name; its++)
         for (int path = 0; suits_mpi(its) && path < paths_of(its); path++)
             play_over_mpi(its, path_of(its, path), provided == MPI_THREAD_MULTIPLE);
+    check_leaks();
     MPI_Finalize();
     return EXIT_SUCCESS;
 }

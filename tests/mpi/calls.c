@@ -1,0 +1,198 @@
+/* The calls of muster_mpi.h. These scenes need mpirun, and an etcd in the environment. */
+#include <muster_mpi.h>
+#include <unistd.h>
+
+#include "support/cache.h"
+
+typedef struct text {
+    char is[48];
+} text;
+
+static text numbered(const char *start, int number, const char *end)
+{
+    text made;
+    snprintf(made.is, sizeof made.is, "%.24s%d%s", start, number, end);
+    return made;
+}
+
+static muster *any_worker(void)
+{
+    return side_plan("all", 0, job.size)->worker;
+}
+
+#define BARRIER(...) (&(muster_barrier_params){.size = sizeof(muster_barrier_params), __VA_ARGS__})
+
+/* An id that no earlier job has used. */
+static const char *fresh_id(void)
+{
+    static int used;
+    if (job.rank == 0)
+        job_say("id", numbered(numbered("b", getpid(), "-").is, ++used, "").is);
+    return job_hear("id");
+}
+
+static bool is_a_number(const char *data, void *user)
+{
+    (void)user;
+    return *data >= '0' && *data <= '9';
+}
+
+/* ---- The barrier ----------------------------------------------------------------------------- */
+
+static void expect_ranks_as_members(const muster_request *request, size_t outsiders)
+{
+    const muster_member *members;
+    size_t count = muster_request_members(request, &members);
+    if (job.rank != 0) {
+        expect(count == 1 && strcmp(members->data, "[ 0 ]") == 0);
+        return;
+    }
+    expect(count == (size_t)job.size - 1 + outsiders);
+    for (int rank = 1; rank < job.size; rank++, members++) {
+        expect(members->rank == rank && strcmp(members->id, numbered("rank-", rank, "").is) == 0);
+        expect(strcmp(members->data, numbered("[ ", rank, " ]").is) == 0);
+    }
+    expect(!outsiders || (members->rank == -1 && strcmp(members->id, "outsider") == 0));
+}
+
+static void a_barrier_of_ranks_needs_no_etcd(void)
+{
+    muster *worker;
+    muster_request *request;
+    text data = numbered("[ ", job.rank, " ]");
+    expect_ok(muster_open((const char *const[]){"ETCD_ENDPOINTS=", NULL}, &worker));
+    for (int round = 0; round < 2; round++) {
+        expect_ok(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = "b", .data = data.is),
+                                     &request));
+        expect_ranks_as_members(request, 0);
+        muster_request_free(request);
+    }
+    expect_status(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = "b", .workers = 1), NULL),
+                  MUSTER_ERR_NO_ETCD);
+    muster_close(worker);
+}
+
+static void a_barrier_takes_workers_from_outside(void)
+{
+    muster *worker = any_worker(), *outsider = side_plan("outsider", job.size - 1, 1)->worker;
+    muster_request *request, *joined = NULL;
+    const char *id = fresh_id();
+    text data = numbered("[ ", job.rank, " ]");
+    if (outsider)
+        expect_ok(muster_barrier_join(outsider, BARRIER(.id = id, .worker_id = "outsider"), &joined));
+    expect_ok(muster_barrier_mpi(worker, MPI_COMM_WORLD,
+                                 BARRIER(.id = id, .data = data.is, .workers = 1), &request));
+    expect_ranks_as_members(request, 1);
+    if (outsider)
+        expect_good(joined);
+}
+
+static void an_absent_outsider_aborts_every_rank(void)
+{
+    muster_status status = muster_barrier_mpi(
+        any_worker(), MPI_COMM_WORLD, BARRIER(.id = fresh_id(), .workers = 1, .timeout_ms = 500), NULL);
+    expect_status(status, job.rank == 0 ? MUSTER_ERR_TIMEOUT : MUSTER_ERR_ABORTED);
+}
+
+static void a_late_rank_is_named_and_told(void)
+{
+    muster *worker = any_worker();
+    bool late = job.rank == job.size - 1;
+    if (late)
+        job_hear("gave up");
+    muster_status status = muster_barrier_mpi(
+        worker, MPI_COMM_WORLD, BARRIER(.id = "b", .timeout_ms = job.rank ? 30000 : 400), NULL);
+    expect_status(status, job.rank == 0 ? MUSTER_ERR_TIMEOUT : MUSTER_ERR_ABORTED);
+    if (job.rank == 0) {
+        expect_text(muster_error(), numbered("", job.size - 1, "").is);
+        job_say("gave up", "");
+    }
+    job_sync();
+    expect_ok(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = "b"), NULL));
+}
+
+static void a_refused_payload_ends_the_barrier(void)
+{
+    muster *worker = any_worker();
+    bool odd_one = job.rank == 1;
+    muster_status status = muster_barrier_mpi(
+        worker, MPI_COMM_WORLD,
+        BARRIER(.id = "b", .data = odd_one ? "true" : "1", .accept = is_a_number), NULL);
+    expect_status(status, job.rank == 0 ? MUSTER_ERR_TIMEOUT : MUSTER_ERR_ABORTED);
+    expect_text(muster_error(), "their payload was refused: rank-1");
+
+    status = muster_barrier_mpi(worker, MPI_COMM_WORLD,
+                                BARRIER(.id = "b", .accept = odd_one ? is_a_number : NULL), NULL);
+    if (odd_one)
+        expect_status(status, MUSTER_ERR_PAYLOAD);
+    else
+        expect_text(muster_error(), "refused the leader's payload: rank-1");
+}
+
+static void one_ranks_bad_barrier_fails_all(void)
+{
+    muster *worker = any_worker();
+    bool odd_one = job.rank == 1;
+    expect_status(muster_barrier_mpi(worker, MPI_COMM_WORLD,
+                                     BARRIER(.id = "b", .data = odd_one ? "{" : NULL), NULL),
+                  MUSTER_ERR_PAYLOAD);
+    expect_text(muster_error(), "rank 1: ");
+    expect_status(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = odd_one ? "c" : "b"), NULL),
+                  MUSTER_ERR_MISMATCH);
+    expect_status(muster_barrier_mpi(worker, MPI_COMM_NULL, BARRIER(.id = "b"), NULL),
+                  MUSTER_ERR_INVALID);
+}
+
+/* ---- Groups ---------------------------------------------------------------------------------- */
+
+static void a_group_does_not_wait_for_ever_for_a_rank(void)
+{
+    muster *worker = any_worker();
+    muster_group *group;
+    if (job.rank == 1)
+        job_hear("gave up");
+    expect_status(muster_group_from_mpi(worker, MPI_COMM_WORLD, "g",
+                                        OPTIONS(.timeout_ms = job.rank ? 30000 : 300), &group),
+                  MUSTER_ERR_TIMEOUT);
+    expect(!group);
+    if (job.rank == 0)
+        job_say("gave up", "");
+    job_sync();
+    expect_ok(muster_group_from_mpi(worker, MPI_COMM_WORLD, "g", NULL, &group));
+}
+
+/* The last rank has no group, once there are more than two. */
+static void every_group_is_connected_to_every_other(void)
+{
+    side *one = side_open("one", 0, 1), *other = side_open("other", 1, job.size > 3 ? 2 : 1);
+    side *own = one->group ? one : other, *peer = one->group ? other : one;
+    cache kv = CACHE(own, own == one ? 1 : 2, .total_layers = 4, .total_heads = 2);
+    expect_ok(muster_connect_mpi(own->group, MPI_COMM_WORLD, NULL));
+    if (!own->group)
+        return;
+    expect(muster_connected(own->group, peer->name));
+    succeeds(muster_onboard, own->group, peer->name, MOVE(KV(3), KV(5)), 1, NULL);
+    expect(cache_got_only(&kv, MOVE(KV(3), KV(5)), own == one ? 2 : 1));
+}
+
+static void groups_of_one_name_are_not_connected(void)
+{
+    muster_group *group;
+    expect_ok(muster_group_self(any_worker(), job.rank < 2 ? "twin" : numbered("", job.rank, "").is,
+                                &group));
+    expect_status(muster_connect_mpi(group, MPI_COMM_WORLD, NULL), MUSTER_ERR_ID_NOT_UNIQUE);
+    expect_text(muster_error(), "\"twin\"");
+}
+
+const scene scenes[] = {
+    SCENE(a_barrier_of_ranks_needs_no_etcd, 1, 0),
+    SCENE(a_barrier_takes_workers_from_outside, 1, 0),
+    SCENE(an_absent_outsider_aborts_every_rank, 1, 0),
+    SCENE(a_late_rank_is_named_and_told, 2, 0),
+    SCENE(a_refused_payload_ends_the_barrier, 2, 0),
+    SCENE(one_ranks_bad_barrier_fails_all, 2, 0),
+    SCENE(a_group_does_not_wait_for_ever_for_a_rank, 2, 0),
+    SCENE(every_group_is_connected_to_every_other, 2, 0),
+    SCENE(groups_of_one_name_are_not_connected, 2, 0),
+    {0},
+};
