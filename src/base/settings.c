@@ -197,6 +197,8 @@ static void warn_if_unknown(const char *assignment)
 {
     char name[NAME_ROOM];
     name_of(assignment, name);
+    if (strcmp(name, "GENERATION") == 0 || strcmp(name, "HOSTS") == 0)
+        return; /* `muster run` sets these for its command */
     const char *nearest = "";
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < mst_setting_count; i++) {

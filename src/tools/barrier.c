@@ -1,4 +1,4 @@
-/* muster barrier lead|join|show|clear */
+/* muster barrier lead|join */
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -6,13 +6,6 @@
 
 #include "base/clock.h"
 #include "tools/command.h"
-
-#define ID_OPERAND(field)                                                                          \
-    {                                                                                              \
-        "ID", OPTION_OPERAND, field, .help = "the barrier's id", .required = true                  \
-    }
-
-/* ---- Taking part ----------------------------------------------------------------------------- */
 
 typedef struct side {
     muster_status (*start)(muster *, const muster_barrier_params *, muster_request **);
@@ -111,7 +104,7 @@ static int run_side(const command *self, char **arguments, side *part, command_o
     muster_barrier_params *params = &part->params;
     const char *given = NULL;
     const command_option options[] = {
-        ID_OPERAND(&params->id),
+        {"ID", OPTION_OPERAND, &params->id, .help = "the barrier's id", .required = true},
         own,
         {"data", OPTION_TEXT, &given, "JSON",
          .help = "this side's payload, or @FILE, or - for stdin (default: null)"},
@@ -161,50 +154,3 @@ const command barrier_join_command = {
     "barrier join", "wait at a barrier, and print the leader's payload",
     "Waits until the barrier's leader has all its workers, and prints the leader's payload.\n",
     run_join};
-
-/* ---- Looking after one ----------------------------------------------------------------------- */
-
-/* Shows it, in JSON if `*json` gets set; or with no `json`, clears it. */
-static int run_errand(const command *self, char **arguments, bool *json)
-{
-    const char *id = NULL;
-    muster_options limit = {.size = sizeof limit};
-    const command_option options[] = {
-        ID_OPERAND(&id),
-        {"timeout", OPTION_TIMEOUT, &limit.timeout_ms, "T",
-         .help = "give etcd this long (default: MUSTER_TIMEOUT)"},
-        {json ? "json" : NULL, OPTION_FLAG, json, .help = "print JSON"},
-        {0},
-    };
-    command_parse(self, arguments, options);
-
-    muster *worker;
-    char *text = NULL;
-    muster_status status = muster_open(NULL, &worker);
-    if (status == MUSTER_OK && json)
-        status = muster_barrier_show(worker, id, *json ? MUSTER_JSON : MUSTER_TEXT, &limit, &text);
-    else if (status == MUSTER_OK)
-        status = muster_barrier_clear(worker, id, &limit);
-    int result = json ? command_print(status, text) : command_finish(status);
-    muster_close(worker);
-    return result;
-}
-
-static int run_show(const command *self, char **arguments)
-{
-    return run_errand(self, arguments, &(bool){false});
-}
-
-static int run_clear(const command *self, char **arguments)
-{
-    return run_errand(self, arguments, NULL);
-}
-
-const command barrier_show_command = {
-    "barrier show", "show a barrier's state, and who has come",
-    "Shows the barrier's state, its leader and its workers, as etcd has them now.\n", run_show};
-
-const command barrier_clear_command = {
-    "barrier clear", "remove a barrier's keys, so that its id is free",
-    "Removes all the barrier's keys. Those who wait in an open round fail with `aborted`.\n",
-    run_clear};

@@ -21,6 +21,7 @@ typedef struct command {
 extern const command info_command;
 extern const command barrier_lead_command, barrier_join_command;
 extern const command barrier_show_command, barrier_clear_command;
+extern const command roster_show_command, run_command;
 
 /* What an option's value is, and so what its `field` points to. */
 typedef enum option_kind {

@@ -1,0 +1,155 @@
+#!/usr/bin/env bash
+# muster run
+# shellcheck disable=SC2016 # the commands expand their own variables
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?}/tests/support/tap.sh"
+# shellcheck source=tests/support/prints.sh
+. "$srcdir/tests/support/prints.sh"
+# shellcheck source=tests/support/scratch.sh
+. "$srcdir/tests/support/scratch.sh"
+# shellcheck source=tests/support/etcd.sh
+. "$srcdir/tests/support/etcd.sh"
+
+# launch NAME SCRIPT OPTION...: a launcher in a roster that is named for the test.
+launch() {
+    start "$1" muster run "job$tap_count" --as "$1" --address localhost --settle 0 "${@:3}" -- bash -c "$2"
+}
+
+shows() {
+    muster roster show "job$tap_count" | grep -E -- "$1"
+}
+
+is_gone() {
+    [[ -s $1 ]] && ! kill -0 "$(<"$1")" 2>/dev/null
+}
+
+until_released='echo "runs $MUSTER_GENERATION as $RANK of $WORLD_SIZE"
+    for _ in {1..3000}; do [[ -e released ]] && exit; sleep 0.02; done; exit 9'
+
+commands_get_their_places() {
+    local script='echo "$RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $MUSTER_GENERATION" \
+        "$MUSTER_HOSTS $MASTER_ADDR"; echo "$MASTER_PORT" >>ports; muster info >/dev/null'
+    launch a "$script" --min 3 --quiet && eventually shows ' a ' &&
+        launch b "$script" --min 3 --address 127.0.0.1 && eventually shows ' b ' &&
+        launch c "$script" --min 3 &&
+        ends a 0 && [[ $(<a.log) == "0 3 0 2 1 localhost:2,127.0.0.1:1 localhost" ]] &&
+        ends b 0 '^1 3 0 1 1 .* localhost$' && ends c 0 '^2 3 1 2 1 ' &&
+        [[ $(sort -u ports) =~ ^[1-9][0-9]+$ ]]
+}
+
+arguments_and_input_pass_unchanged() {
+    prints 0 '^<a  b><\$HOME><--min><in>$' muster run "job$tap_count" --min 1 --max 1 \
+        bash -c 'printf "<%s>" "$@" "$(cat)"' - 'a  b' '$HOME' --min <<<in
+}
+
+a_spare_takes_the_rank_of_the_dead_and_all_exit_0() {
+    local name
+    for name in a b c d; do
+        launch "$name" "$until_released" --min 2 --max 2 && eventually shows " $name " || return
+    done
+    says a 'runs 1 as 0 of 2' && says b 'runs 1 as 1 of 2' && eventually shows 'd \(waiting\)' &&
+        crash a && says b 'runs 2 as 1 of 2' && says c 'runs 2 as 0 of 2' && touch released &&
+        ends b 0 && ends c 0 && ends d 0 && [[ ! -s d.log ]]
+}
+
+it_grows_and_shrinks_at_no_cost_in_restarts() {
+    launch a "$until_released" --min 1 --max-restarts 0 && says a 'runs 1 as 0 of 1' &&
+        launch b "$until_released" --min 1 --max-restarts 0 && says a 'runs 2 as 0 of 2' &&
+        says b 'runs 2' && kill "${pids[a]}" && ends a 143 && says b 'runs 3 as 0 of 1' &&
+        touch released && ends b 0
+}
+
+one_failure_restarts_all_even_those_that_were_done() {
+    local script='echo "runs $MUSTER_GENERATION"; touch "ran$RANK"
+        ((RANK == 0 || MUSTER_GENERATION > 1)) || { until [[ -e ran0 ]]; do sleep 0.02; done; exit 7; }'
+    launch a "$script" --min 2 && launch b "$script" --min 2 &&
+        ends a 0 '^runs 2$' && ends b 0 '^runs 2$' && grep 'exited with status 7' a.log b.log
+}
+
+restarts_are_bounded_and_all_are_told_why() {
+    local why='^muster: aborted: .*rank 1 \(b\) exited with status 7, after 2 restarts'
+    local script='((RANK == 0)) && exec sleep 60; echo >>runs; until [[ -e go ]]; do sleep 0.02; done; exit 7'
+    local name
+    for name in a b spare; do
+        launch "$name" "$script" --min 2 --max 2 --max-restarts 2 && eventually shows " $name " || return
+    done
+    touch go && ends a 1 "$why" && ends b 1 "$why" && ends spare 1 "$why" && (($(wc -l <runs) == 3))
+}
+
+signals_are_forwarded() {
+    launch a 'trap "echo got USR1" USR1; trap "echo got HUP; exit" HUP; '"$until_released" --min 1 &&
+        says a runs && kill -USR1 "${pids[a]}" && says a 'got USR1' &&
+        kill -HUP "${pids[a]}" && ends a 129 'got HUP' && shows 'is empty'
+}
+
+nohup_holds() {
+    start a nohup muster run "job$tap_count" --min 1 --max 1 -- \
+        bash -c 'trap "echo got USR1" USR1; kill -HUP $$; '"$until_released"
+    says a runs && kill -HUP "${pids[a]}" && kill -USR1 "${pids[a]}" && says a 'got USR1' &&
+        touch released && ends a 0
+}
+
+stubborn='trap "" TERM; (setsid bash -c "echo \$\$ >daemon; exec sleep 60" &)
+    sleep 60 & echo $! >child; until [[ -s daemon ]]; do sleep 0.02; done; echo started'
+
+what_a_finished_command_leaves_is_killed_after_the_grace() {
+    launch a "$stubborn" --min 1 --grace 100ms && ends a 0 && is_gone child && is_gone daemon
+}
+
+a_command_that_ignores_the_signal_is_killed() {
+    launch a "$stubborn; wait" --min 1 --grace 100ms && says a started && kill "${pids[a]}" &&
+        ends a 143 && is_gone child && is_gone daemon
+}
+
+a_killed_launcher_leaves_no_child() {
+    launch a "$stubborn; wait" --min 1 && says a started && crash a &&
+        eventually is_gone child && eventually is_gone daemon
+}
+
+too_few_time_out_but_a_spare_waits() {
+    launch a true --min 2 --timeout 300ms && ends a 1 '^muster: timeout: .*1 present, min 2' &&
+        launch b "$until_released" --min 1 --max 1 && says b runs &&
+        launch spare true --min 1 --max 1 --timeout 100ms && eventually shows 'spare \(waiting' &&
+        sleep 0.4 && touch released && ends b 0 && ends spare 0
+}
+
+a_launcher_that_cannot_serve_disturbs_nobody() {
+    launch a "$until_released" --min 1 && says a runs &&
+        prints 1 '^muster: not-found: cannot run "pyhton"' muster run "job$tap_count" --min 1 pyhton &&
+        launch b true --min 2 && ends b 1 '^muster: mismatch: .*min 2' &&
+        touch released && ends a 0 && ! grep 'runs 2' a.log
+}
+
+one_that_is_cut_off_stops_its_command_and_joins_again() {
+    MUSTER_LEASE=2s MUSTER_ETCD_ENDPOINTS=${etcd_proxy_url:?} \
+        launch a 'echo $$ >"pid$MUSTER_GENERATION"; '"$until_released" --min 1
+    says a 'runs 1' && etcd_proxy cut && eventually is_gone pid1 && etcd_proxy open &&
+        says a 'runs 2' && touch released && ends a 0
+}
+
+it_starts_mpirun_over_the_members() {
+    local script='[ "$RANK" != 0 ] || exec "$MPIRUN" --host "$MUSTER_HOSTS" -n "$WORLD_SIZE" \
+        bash -c "echo \"MPI rank \$OMPI_COMM_WORLD_RANK of \$OMPI_COMM_WORLD_SIZE\"
+                 ((WORLD_SIZE == 3)) || { echo \$\$ >old\$OMPI_COMM_WORLD_RANK; exec sleep 60; }"'
+    launch a "$script" --min 2 && eventually shows ' a ' && launch b "$script" --min 2 &&
+        says a 'MPI rank 1 of 2' && eventually test -s old0 -a -s old1 && launch c "$script" --min 2 &&
+        ends a 0 'MPI rank 2 of 3' && ends b 0 && ends c 0 && is_gone old0 && is_gone old1
+}
+
+etcd_start
+play commands_get_their_places
+play arguments_and_input_pass_unchanged
+play a_spare_takes_the_rank_of_the_dead_and_all_exit_0
+play it_grows_and_shrinks_at_no_cost_in_restarts
+play one_failure_restarts_all_even_those_that_were_done
+play restarts_are_bounded_and_all_are_told_why
+play signals_are_forwarded
+play nohup_holds
+play what_a_finished_command_leaves_is_killed_after_the_grace
+play a_command_that_ignores_the_signal_is_killed
+play a_killed_launcher_leaves_no_child
+play too_few_time_out_but_a_spare_waits
+play a_launcher_that_cannot_serve_disturbs_nobody
+play one_that_is_cut_off_stops_its_command_and_joins_again
+play it_starts_mpirun_over_the_members
+finish

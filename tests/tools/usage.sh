@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# The `muster` command, where it needs no server.
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?}/tests/support/tap.sh"
+# shellcheck source=tests/support/prints.sh
+. "$srcdir/tests/support/prints.sh"
+# shellcheck source=tests/support/scratch.sh
+. "$srcdir/tests/support/scratch.sh"
+
+every_command_has_help() {
+    local name
+    for name in info "barrier lead" "barrier join" "barrier show" "barrier clear" "roster show" run; do
+        # shellcheck disable=SC2086 # a name may be two words
+        prints 0 "^  $name " muster --help && prints 0 "^usage: muster $name" muster $name --help ||
+            return
+    done
+}
+
+wrong_usage_exits_2() {
+    prints 2 '^usage: muster COMMAND' muster &&
+        prints 2 'no command "barier"' muster barier &&
+        prints 2 'no command "barrier lad"' muster barrier lad &&
+        prints 2 '--workers is missing' muster barrier lead b &&
+        prints 2 '--workers is "-1": expected a whole number' muster barrier lead b --workers=-1 &&
+        prints 2 '--timeout is "soon"' muster barrier join b --as w --timeout soon &&
+        prints 2 'no option --wait' muster barrier join b --as w --wait &&
+        prints 2 '"c" is one argument too many' muster roster show b c &&
+        prints 2 'COMMAND is missing' muster run job --min 1 -- &&
+        prints 2 '--address needs a host name' muster run job --min 1 --address 'a"b' -- true
+}
+
+without_etcd_it_says_what_to_set() {
+    local cause='^muster: no-etcd: .*MUSTER_ETCD_ENDPOINTS'
+    prints 1 "$cause" muster barrier lead b --workers 1 &&
+        prints 1 "$cause" muster roster show job &&
+        prints 1 "$cause" muster run job --min 1 -- true
+}
+
+info_shows_settings_and_hides_secrets() {
+    local -x MUSTER_LEASE=3s ETCD_AUTH_USERNAME=me ETCD_AUTH_PASSWORD=hunter2
+    local -x MUSTER_ETCD_ENDPOINTS=me:hunter2@localhost
+    prints 0 '^MUSTER_LEASE=3s$' muster info && [[ $printed != *hunter2* ]] &&
+        prints 0 '"MUSTER_LEASE":\{"value":"3s","set":true' muster info --json &&
+        [[ $printed != *hunter2* ]]
+}
+
+settings_that_are_wrong_are_named() {
+    MUSTER_TIMEOTU=1 prints 0 'did you mean MUSTER_TIMEOUT' muster info &&
+        MUSTER_PATHS=fast prints 1 '^muster: invalid: MUSTER_PATHS' muster info
+}
+
+the_manual_lists_every_setting() {
+    local name
+    for name in $(muster info | grep -oE '^MUSTER_[A-Z_]+'); do
+        grep -F "| \`$name\` |" "$srcdir/docs/settings.md" || return
+    done
+    [[ $name ]]
+}
+
+a_result_that_cannot_be_written_is_a_failure() {
+    ! muster info >/dev/full
+}
+
+play every_command_has_help
+play wrong_usage_exits_2
+play without_etcd_it_says_what_to_set
+play info_shows_settings_and_hides_secrets
+play settings_that_are_wrong_are_named
+play the_manual_lists_every_setting
+play a_result_that_cannot_be_written_is_a_failure
+finish
