@@ -6,21 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "example.h"
+#include "training.h"
 
 enum {
-    WEIGHTS = 1 << 18,
     STEPS = 40,
     SAVE_EVERY = 10,
     FAULT_STEP = 27,
     NO_FAULT = -1
 };
-
-/* One rank's shard of the model: all that a checkpoint holds. */
-typedef struct state {
-    int step;
-    float weights[WEIGHTS];
-} state;
 
 typedef struct trainer {
     state live;
@@ -30,19 +23,6 @@ typedef struct trainer {
     /* The neighbour has two slots, so a save that fails leaves the one before it whole. */
     uint64_t good_slot;
 } trainer;
-
-/* A pool of whole states: in `memory`, or in the library's if that is NULL. */
-static void add_pool(muster *worker, const char *name, uint64_t slots, void *memory)
-{
-    muster_pool_params params = {.size = sizeof params,
-                                 .name = name,
-                                 .blocks = slots,
-                                 .head_bytes = sizeof(state),
-                                 .bases = memory ? &memory : NULL,
-                                 .base_count = memory ? 1 : 0};
-    muster_pool *pool;
-    MUST(muster_pool_create(worker, &params, &pool));
-}
 
 /* A save counts only once its verdict is OK, and then it does on every rank. */
 static void finish_saving(trainer *self)
@@ -70,28 +50,7 @@ static void save(trainer *self)
 static void restore(trainer *self)
 {
     finish_saving(self);
-    uint64_t only = 0;
-    muster_move fetch = {.from = {"kept", &self->good_slot, .count = 1},
-                         .to = {"live", &only, .count = 1}};
-    muster_request *request;
-    MUST(muster_onboard(self->group, "trainers", &fetch, 1, &self->neighbour, &request));
-    finish(request);
-}
-
-/* Moves the weights towards made-up targets, at a rate that depends on every rank's loss. */
-static double take_step(state *live, int rank)
-{
-    double loss = 0;
-    for (int i = 0; i < WEIGHTS; i++) {
-        double miss = (i + rank) % 7 - (double)live->weights[i];
-        loss += miss * miss / WEIGHTS;
-    }
-    MPI_Allreduce(MPI_IN_PLACE, &loss, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    float rate = (float)(0.05 + 0.05 / (1 + loss));
-    for (int i = 0; i < WEIGHTS; i++)
-        live->weights[i] += rate * ((float)((i + rank) % 7) - live->weights[i]);
-    live->step++;
-    return loss;
+    MUST(fetch(self->group, self->neighbour.peer_rank, "kept", self->good_slot, "live", 0));
 }
 
 static double train(trainer *self, int fault_step)
@@ -102,7 +61,7 @@ static double train(trainer *self, int fault_step)
     while (self->live.step < STEPS) {
         if (self->live.step % SAVE_EVERY == 0)
             save(self);
-        loss = take_step(&self->live, rank);
+        MUST(take_step(self->group, &self->live, rank, &loss));
         if (self->live.step == fault_step) {
             if (rank == 0)
                 memset(&self->live, 0xff, sizeof self->live);

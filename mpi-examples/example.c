@@ -9,7 +9,10 @@ void require(bool condition, const char *complaint)
     if (condition)
         return;
     fprintf(stderr, "%s\n", complaint);
-    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    int has_mpi;
+    MPI_Initialized(&has_mpi);
+    if (has_mpi)
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     exit(EXIT_FAILURE);
 }
 
