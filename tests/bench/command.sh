@@ -4,13 +4,16 @@
 . "${srcdir:?}/tests/support/tap.sh"
 # shellcheck source=tests/support/prints.sh
 . "$srcdir/tests/support/prints.sh"
+# shellcheck source=tests/support/etcd.sh
+. "$srcdir/tests/support/etcd.sh"
 bench=${builddir:?}/bin/muster-bench
 
 reports_each_row_as_json() {
     local name
     prints 0 '^{$' "$MPIRUN" -n 2 "$bench" --quick --json || return
     for name in 'copy limit' socket 'per-page get' 'per-page get, TCP' muster_copy \
-        {onboard,offload}', '{mapped,ring,packed} MPI_Iallreduce '4k tokens, 32 layers' streamed; do
+        {onboard,offload}', '{mapped,ring,packed} MPI_Iallreduce '4k tokens, 32 layers' streamed \
+        'plain put' 'plain puts' barrier killed 'fallen silent'; do
         grep -q "\"name\":.\"$name\"" <<<"$printed" || { echo "no row: $name" && return 1; }
     done
     ! grep -E '"(median|mean)":.(null|-)' <<<"$printed"
@@ -21,6 +24,12 @@ runs_only_the_suites_named() {
         ! grep '^transfer' <<<"$printed"
 }
 
+says_what_a_suite_lacks() {
+    MUSTER_ETCD_ENDPOINTS='' prints 1 'barrier needs etcd' "$MPIRUN" -n 2 "$bench" barrier
+}
+
+etcd_start
+check "a suite that needs etcd says so" says_what_a_suite_lacks
 check "every suite runs, and reports as JSON" reports_each_row_as_json
 check "a named suite runs alone, and reports as a table" runs_only_the_suites_named
 check "--help needs no mpirun, and lists the suites" prints 0 '^  reshard ' "$bench" --help

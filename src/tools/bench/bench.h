@@ -21,6 +21,11 @@ typedef struct bench_suite {
 
 /* main.c lists them. */
 extern const bench_suite bench_transfer, bench_latency, bench_reshard, bench_plan, bench_stream;
+extern const bench_suite bench_barrier, bench_recovery;
+
+/* The recovery suite starts this program again, with these words: BENCH_VICTIM ID RANK [quick]. */
+#define BENCH_VICTIM "--victim"
+_Noreturn void bench_be_victim(const char *id, const char *rank, bool quick);
 
 /* ---- The job --------------------------------------------------------------------------------- */
 
@@ -29,6 +34,9 @@ double bench_now(void); /* seconds, on one clock for all processes of a host */
 
 /* A barrier that leaves the core to the progress thread. The ranks leave it up to 1 ms apart. */
 void bench_rest(void);
+
+/* For a barrier or a roster: the same on both ranks, and good until the next call. Collective. */
+const char *bench_fresh_id(void);
 
 const char *bench_lacks_etcd(void);
 const char *bench_lacks_one_host(void);

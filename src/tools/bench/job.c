@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "bench.h"
 
@@ -26,6 +27,14 @@ void bench_rest(void)
     MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
     for (int passed; MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), !passed;)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
+const char *bench_fresh_id(void)
+{
+    static char id[64];
+    snprintf(id, sizeof id, "muster-bench-%d-%.6f", (int)getpid(), bench_now());
+    MPI_Bcast(id, sizeof id, MPI_CHAR, 0, MPI_COMM_WORLD);
+    return id;
 }
 
 static bool is_set(const char *variable)

@@ -12,7 +12,7 @@ enum {
 };
 
 static const bench_suite *const suites[] = {
-    &bench_transfer, &bench_latency, &bench_reshard, &bench_plan, &bench_stream,
+    &bench_transfer, &bench_latency, &bench_reshard, &bench_plan, &bench_stream, &bench_barrier, &bench_recovery,
 };
 
 typedef struct command {
@@ -90,6 +90,8 @@ static int run_suites(const command *given)
 
 int main(int argc, char **argv)
 {
+    if (argc > 3 && strcmp(argv[1], BENCH_VICTIM) == 0)
+        bench_be_victim(argv[2], argv[3], argc > 4);
     command given = parse(argv + 1);
     int level, size, result = EXIT_USAGE;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);

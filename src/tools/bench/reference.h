@@ -40,4 +40,11 @@ void bench_get_close(bench_get *get);
 /* A random start, at a page, for so many contiguous bytes of a cache. */
 uint64_t bench_stretch(const bench_cache *cache, uint64_t bytes, uint64_t *random);
 
+/* Plain puts to the etcd that a worker uses, as many at once as a worker sends. Local. */
+typedef struct bench_puts bench_puts;
+
+bench_puts *bench_puts_open(muster *worker);
+double bench_puts_time(const bench_puts *puts, size_t count);
+void bench_puts_close(bench_puts *puts); /* and removes their keys */
+
 #endif
