@@ -24,6 +24,8 @@ typedef struct join {
     join_state state;
     mst_viewer viewer;
     mst_round *round;
+    mst_rider rider;
+    bool rode_twice; /* so its key may be there, though the convoy failed */
     int64_t passed;  /* rounds up to this revision are not for it */
     int64_t came_at; /* the stage's revision when it first looked */
     bool found_ended;
@@ -33,8 +35,7 @@ typedef struct join {
 } join;
 
 #define KEY(self, name) MST_SIDE_KEY(&(self)->side, name)
-#define OWN_KEY(self)                                                                              \
-    MST_KEY("%s" MST_WORKERS "%s", (self)->side.base, (self)->side.params.worker_id)
+#define OWN_KEY(self) MST_WORKER_KEY(&(self)->side)
 
 static int64_t own_lease(const join *self)
 {
@@ -71,13 +72,6 @@ static join_state pass_round(join *self)
 
 /* ---- Transactions ---------------------------------------------------------------------------- */
 
-static void require_open_round(join *self, mst_txn *txn)
-{
-    mst_txn_if_revision(txn, KEY(self, MST_DATA), self->round->revision);
-    mst_txn_if_not_after(txn, mst_between(KEY(self, MST_ABORT), KEY(self, MST_COMPLETE)),
-                         self->round->revision);
-}
-
 /* The steps of the other branch, by number. */
 enum {
     READ_DATA,
@@ -103,14 +97,13 @@ static bool read_as_open(const join *self, const cJSON *reply)
            mst_txn_revision(reply, READ_ABORT) <= round;
 }
 
-/* With `reuse`, it writes over a key from an earlier round. */
+/* By itself, so that it learns what is in its way. */
 static join_state enroll(join *self)
 {
-    const muster_barrier_params *params = &self->side.params;
     mst_txn txn = {0};
-    require_open_round(self, &txn);
-    mst_txn_if_not_after(&txn, mst_only(OWN_KEY(self)), params->reuse ? self->round->revision : 0);
-    mst_txn_put_text(&txn, OWN_KEY(self), params->data, own_lease(self));
+    mst_rider_require_round(&self->rider, &txn);
+    mst_rider_require_id(&self->rider, &txn);
+    mst_rider_put(&self->rider, &txn);
     else_read_round(self, &txn);
     return commit(self, &txn, REGISTERING);
 }
@@ -118,7 +111,7 @@ static join_state enroll(join *self)
 static join_state withdraw(join *self)
 {
     mst_txn txn = {0};
-    require_open_round(self, &txn);
+    mst_rider_require_round(&self->rider, &txn);
     mst_txn_if_revision(&txn, OWN_KEY(self), self->registered);
     mst_txn_delete(&txn, mst_only(OWN_KEY(self)));
     if (self->round->lease) /* else the leader is another program, and the key would stay */
@@ -204,7 +197,13 @@ static join_state enter_round(join *self, mst_round *round)
     mst_error error;
     if (!ended && mst_barrier_judge(&self->side.params, round->data.data, round->data.size, &error))
         return fail(self, mst_error_within(&error, "the leader's payload"), error.text);
-    return enroll(self);
+    self->rider.round = round->revision;
+    self->rider.lease = own_lease(self);
+    self->rode_twice = false;
+    if (ended)
+        return enroll(self);
+    mst_convoy_board(&self->viewer.stage->convoy, &self->rider);
+    return REGISTERING;
 }
 
 static join_state while_awaiting(join *self)
@@ -260,6 +259,7 @@ static void destroy(mst_tenant *tenant)
     join *self = MST_OWNER(tenant, join, side.tenant);
     mst_timer_stop(self->side.meet->loop, &self->pause);
     mst_round_release(self->round);
+    mst_list_remove(&self->rider.node);
     mst_stage_leave(&self->viewer);
     mst_side_free(&self->side);
     free(self);
@@ -281,6 +281,7 @@ static join_state after_enroll(join *self, const cJSON *reply)
 {
     mst_entry *key = mst_txn_entry(reply, READ_OWN);
     int64_t taken_at = mst_txn_revision(reply, READ_OWN);
+    self->side.call.repeated |= self->rode_twice;
     bool landed = mst_side_wrote(&self->side, key, own_lease(self));
     free(key);
     if (mst_txn_succeeded(reply) || (landed && taken_at > self->round->revision)) {
@@ -325,6 +326,17 @@ static void on_answer(mst_etcd_call *call, const cJSON *reply, const mst_error *
     mst_side_wake(&self->side);
 }
 
+static void on_convoy(mst_rider *rider, const mst_etcd_call *call, const cJSON *reply,
+                      const mst_error *error)
+{
+    join *self = MST_OWNER(rider, join, rider);
+    self->rode_twice = call->repeated;
+    if (error || mst_txn_succeeded(reply))
+        on_answer(&self->side.call, reply, error);
+    else
+        enroll(self);
+}
+
 static void on_explained(mst_holder *holder, const char *who)
 {
     join *self = MST_OWNER(holder, join, side.holder);
@@ -352,6 +364,7 @@ muster_status mst_barrier_join(mst_meet *meet, const muster_barrier_params *para
                             .call.answered = on_answer,
                             .holder.done = on_explained};
     self->viewer.task = &self->side.step;
+    self->rider = (mst_rider){.side = &self->side, .answered = on_convoy};
     self->pause.fire = on_pause;
     if (mst_side_start(&self->side, meet, params, ranks, error) != MUSTER_OK ||
         !mst_stage_view(meet, self->side.base, &self->viewer)) {

@@ -144,6 +144,7 @@ static mst_stage *create_stage(mst_meet *meet, const char *base)
     mst_key_format(&stage->complete, "%s" MST_COMPLETE, base);
     mst_key_format(&stage->data, "%s" MST_DATA, base);
     mst_list_init(&stage->viewers);
+    mst_convoy_init(&stage->convoy, meet);
     mst_list_append(&meet->stages, &stage->node);
     mst_mirror_start(&stage->mirror, meet->etcd, meet->lease,
                      mst_between(stage->abort.text, stage->data.text));
@@ -167,6 +168,7 @@ void mst_stage_leave(mst_viewer *viewer)
     if (!stage || !mst_list_empty(&stage->viewers))
         return;
     mst_list_remove(&stage->node);
+    mst_convoy_stop(&stage->convoy);
     mst_mirror_stop(&stage->mirror);
     mst_round_release(stage->latest);
     free(stage);

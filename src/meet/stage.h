@@ -4,7 +4,7 @@
 #define MST_STAGE_H
 
 #include "etcd/mirror.h"
-#include "meet/part.h"
+#include "meet/convoy.h"
 
 typedef enum mst_round_outcome {
     MST_ROUND_OPEN,
@@ -37,6 +37,7 @@ typedef struct mst_stage {
     mst_round *latest; /* NULL until there has been one */
     mst_error failure; /* its status is OK while the stage follows etcd */
     mst_mirror mirror;
+    mst_convoy convoy;
 
     mst_meet *meet;
     mst_list node, viewers;
