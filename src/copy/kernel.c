@@ -18,6 +18,7 @@
 enum {
     LINE = 64,
     LANES = 8,
+    CACHED_LANES = 4, /* pages at one offset share a cache set, and here both ends go through it */
     TURN = 4 * LINE,
     PIECE_MAX = 8 << 10 /* so that the lanes share a long run */
 };
@@ -176,12 +177,12 @@ INLINE bool take_turn(lane *self, line_copy *copy)
     return --self->runs;
 }
 
-INLINE void run_lanes(mst_copy_job *job, line_copy *copy)
+INLINE void run_lanes(mst_copy_job *job, line_copy *copy, size_t width)
 {
     bool gathering = job->packed[MST_TO];
     lane lanes[LANES];
     size_t busy = 0;
-    for (; busy < LANES && refill(job, &lanes[busy]); busy++)
+    for (; busy < width && refill(job, &lanes[busy]); busy++)
         prefetch_turn(&lanes[busy], gathering);
     while (busy)
         for (lane *self = lanes; self < lanes + busy; self++) {
@@ -208,7 +209,7 @@ static inline void store_lines(char *to, const char *from, size_t size)
 
 static void copy_portable(mst_copy_job job)
 {
-    run_lanes(&job, store_lines);
+    run_lanes(&job, store_lines, CACHED_LANES);
 }
 
 #ifdef __x86_64__
@@ -237,7 +238,7 @@ AVX2 static inline void stream_lines_avx2(char *to, const char *from, size_t siz
 
 AVX2 static void copy_avx2(mst_copy_job job)
 {
-    run_lanes(&job, stream_lines_avx2);
+    run_lanes(&job, stream_lines_avx2, LANES);
     _mm_sfence();
 }
 
@@ -259,7 +260,7 @@ AVX512 static inline void stream_lines_avx512(char *to, const char *from, size_t
 
 AVX512 static void copy_avx512(mst_copy_job job)
 {
-    run_lanes(&job, stream_lines_avx512);
+    run_lanes(&job, stream_lines_avx512, LANES);
     _mm_sfence();
 }
 

@@ -2,6 +2,7 @@
 #ifndef MST_LINK_STATE_H
 #define MST_LINK_STATE_H
 
+#include <stdalign.h>
 #include <ucp/api/ucp.h>
 
 #include "link/link.h"
@@ -37,7 +38,7 @@ typedef struct mst_packet {
     mst_conn *conn;
     bool chunk;
     size_t size; /* of the body */
-    mst_header header;
+    alignas(64) mst_header header; /* of a cache line, as the body then is */
     char body[];
 } mst_packet;
 

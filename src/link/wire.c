@@ -14,7 +14,8 @@ enum {
 
 static mst_packet *make_packet(size_t size)
 {
-    mst_packet *packet = malloc(sizeof *packet + size);
+    size_t line = alignof(mst_packet);
+    mst_packet *packet = aligned_alloc(line, (sizeof *packet + size + line - 1) / line * line);
     if (packet)
         *packet = (mst_packet){.size = size};
     return packet;
