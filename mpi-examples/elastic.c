@@ -74,7 +74,8 @@ static muster_status restore(trainer *self, long checkpoint)
         return MUSTER_ERR_NOT_FOUND;
     die_if(self, "die-in-recovery");
     int holder = rank_at(self->view, distance);
-    muster_status status = fetch(self->group, holder, "kept", slot_of(checkpoint, distance), "live", 0);
+    muster_status status =
+        fetch(self->group, holder, "kept", slot_of(checkpoint, distance), "live", 0);
     if (status == MUSTER_OK && distance)
         printf("rank %d has its state of step %d from rank %d\n", self->view->rank, self->live.step,
                holder);
@@ -114,7 +115,8 @@ static muster_status train(trainer *self)
 static void serve_generation(trainer *self, muster *worker, muster_roster *roster)
 {
     printf("generation %" PRIu64 ": rank %d\n", self->view->generation, self->view->rank);
-    muster_status status = muster_group_from_view(worker, self->view, "trainers", NULL, &self->group);
+    muster_status status =
+        muster_group_from_view(worker, self->view, "trainers", NULL, &self->group);
     if (status == MUSTER_OK)
         status = train(self);
     if (status == MUSTER_OK)

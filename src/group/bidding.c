@@ -29,7 +29,8 @@ static bool must_wait(const mst_transfer *self)
     for (mst_map_node *node = line_of(self); node && !(op->call.flags & MUSTER_MORE);
          node = mst_map_find_next(node)) {
         const mst_op *other = &in_line(node)->op;
-        if (other->vote.number < op->vote.number && strcmp(other->call.ticket, op->call.ticket) == 0)
+        if (other->vote.number < op->vote.number &&
+            strcmp(other->call.ticket, op->call.ticket) == 0)
             return true;
     }
     return false;

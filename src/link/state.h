@@ -37,7 +37,7 @@ typedef struct mst_packet {
     mst_list node;
     mst_conn *conn;
     bool chunk;
-    size_t size; /* of the body */
+    size_t size;                   /* of the body */
     alignas(64) mst_header header; /* of a cache line, as the body then is */
     char body[];
 } mst_packet;
@@ -105,7 +105,7 @@ void mst_wire_send(mst_conn *conn, uint64_t port, uint64_t caller, unsigned kind
                    const mst_buffer *body);
 void mst_wire_tell(mst_conn *conn, unsigned kind,
                    const mst_buffer *body); /* the link's own kinds */
-void mst_wire_say_goodbye(mst_conn *conn); /* also on one that has failed */
+void mst_wire_say_goodbye(mst_conn *conn);  /* also on one that has failed */
 void *mst_wire_reserve(mst_conn *conn);
 void mst_wire_send_reserved(mst_conn *conn, uint64_t port, unsigned kind, size_t size);
 ucs_status_t mst_wire_receive(void *link, const void *am_header, size_t am_header_size, void *data,

@@ -331,7 +331,8 @@ static int run(const command *about, char **arguments)
     char **words = NULL;
     const command_option options[] = {
         {"ID", OPTION_OPERAND, &params->id, .help = "the roster's id", .required = true},
-        {"min", OPTION_COUNT, &params->min, "N", "the fewest members to run with", .required = true},
+        {"min", OPTION_COUNT, &params->min, "N", "the fewest members to run with",
+         .required = true},
         {"max", OPTION_COUNT, &params->max, "N", .help = "the most; others wait as spares"},
         {"multiple-of", OPTION_COUNT, &params->multiple_of, "N",
          .help = "keep the size a multiple of this"},
@@ -348,7 +349,8 @@ static int run(const command *about, char **arguments)
         {"timeout", OPTION_TIMEOUT, &self.timeout_ms, "T",
          .help = "give up when no generation has run for this long (default: 10m)"},
         {"quiet", OPTION_FLAG, &self.quiet, .help = "print only why it fails"},
-        {"COMMAND", OPTION_REST, &words, .help = "the program, and its arguments", .required = true},
+        {"COMMAND", OPTION_REST, &words, .help = "the program, and its arguments",
+         .required = true},
         {0},
     };
     command_parse(about, arguments, options);

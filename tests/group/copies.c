@@ -118,8 +118,8 @@ static void a_pool_is_busy_while_a_request_uses_it(void)
     side *team = side_open("team", 0, job.size);
     cache kv = PLAIN_CACHE(team, 1);
     muster_request *copy;
-    expect_ok(muster_copy(team->group, MOVE(KV(0), KV(1)), 1, OPTIONS(.flags = MUSTER_LAYERED),
-                          &copy));
+    expect_ok(
+        muster_copy(team->group, MOVE(KV(0), KV(1)), 1, OPTIONS(.flags = MUSTER_LAYERED), &copy));
     expect_status(muster_pool_destroy(kv.pool), MUSTER_ERR_BUSY);
     expect_ok(muster_layers_ready(copy, 4, NULL));
     expect_ok(muster_wait(copy, MUSTER_FOREVER));

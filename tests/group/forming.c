@@ -139,8 +139,8 @@ static void pools_outlive_a_lost_member(void)
     side *team = side_open("team", 0, job.size);
     cache kv = PLAIN_CACHE(team, 1);
     muster_request *copy;
-    expect_ok(muster_copy(team->group, MOVE(KV(0), KV(1)), 1, OPTIONS(.flags = MUSTER_LAYERED),
-                          &copy));
+    expect_ok(
+        muster_copy(team->group, MOVE(KV(0), KV(1)), 1, OPTIONS(.flags = MUSTER_LAYERED), &copy));
     job_sync();
     if (team->rank == 1)
         job_kill(0);

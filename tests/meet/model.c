@@ -132,17 +132,17 @@ cJSON *model_apply(model *self, const cJSON *txn)
 {
     const cJSON *item, *request;
     bool met = true;
-    cJSON_ArrayForEach (item, mst_json_member(txn, "compare"))
-        met = met && is_met(self, item);
+    cJSON_ArrayForEach(item, mst_json_member(txn, "compare")) met = met && is_met(self, item);
     const cJSON *steps = mst_json_member(txn, met ? "success" : "failure");
-    cJSON_ArrayForEach (item, steps)
-        if (self->revoked[mst_etcd_number(mst_json_member(item, "request_put"), "lease")])
-            return NULL;
+    cJSON_ArrayForEach(
+        item, steps) if (self->revoked[mst_etcd_number(mst_json_member(item, "request_put"),
+                                                       "lease")]) return NULL;
 
     int64_t revision = self->revision + 1;
     mst_buffer text = {0};
     mst_put_text(&text, "{\"succeeded\":%s,\"responses\":[", met ? "true" : "false");
-    cJSON_ArrayForEach (item, steps) {
+    cJSON_ArrayForEach(item, steps)
+    {
         mst_put_text(&text, "{");
         if ((request = mst_json_member(item, "request_put")))
             put(self, request, revision);

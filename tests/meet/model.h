@@ -11,7 +11,7 @@ enum {
 typedef struct model {
     mst_list entries; /* in the order of writing */
     int64_t revision;
-    const char *watched; /* a prefix */
+    const char *watched;      /* a prefix */
     int64_t watched_revision; /* of the last change under it */
     bool revoked[MODEL_LEASES];
 } model;

@@ -278,7 +278,7 @@ static void straggle(process *self)
     world.straggler = cJSON_Duplicate(self->txn, true);
 }
 
-static void (*const faults[])(process *) = {die, drop,     lose_lease, suspect, suspect,
+static void (*const faults[])(process *) = {die, drop,     lose_lease, suspect,  suspect,
                                             ask, send_txn, send_txn,   straggle, straggle};
 
 /* ---- A run ----------------------------------------------------------------------------------- */

@@ -67,8 +67,9 @@ static void a_barrier_of_ranks_needs_no_etcd(void)
         expect_ranks_as_members(request, 0);
         muster_request_free(request);
     }
-    expect_status(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = "b", .workers = 1), NULL),
-                  MUSTER_ERR_NO_ETCD);
+    expect_status(
+        muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = "b", .workers = 1), NULL),
+        MUSTER_ERR_NO_ETCD);
     muster_close(worker);
 }
 
@@ -79,7 +80,8 @@ static void a_barrier_takes_workers_from_outside(void)
     const char *id = fresh_id();
     text data = numbered("[ ", job.rank, " ]");
     if (outsider)
-        expect_ok(muster_barrier_join(outsider, BARRIER(.id = id, .worker_id = "outsider"), &joined));
+        expect_ok(
+            muster_barrier_join(outsider, BARRIER(.id = id, .worker_id = "outsider"), &joined));
     expect_ok(muster_barrier_mpi(worker, MPI_COMM_WORLD,
                                  BARRIER(.id = id, .data = data.is, .workers = 1), &request));
     expect_ranks_as_members(request, 1);
@@ -89,8 +91,9 @@ static void a_barrier_takes_workers_from_outside(void)
 
 static void an_absent_outsider_aborts_every_rank(void)
 {
-    muster_status status = muster_barrier_mpi(
-        any_worker(), MPI_COMM_WORLD, BARRIER(.id = fresh_id(), .workers = 1, .timeout_ms = 500), NULL);
+    muster_status status =
+        muster_barrier_mpi(any_worker(), MPI_COMM_WORLD,
+                           BARRIER(.id = fresh_id(), .workers = 1, .timeout_ms = 500), NULL);
     expect_status(status, job.rank == 0 ? MUSTER_ERR_TIMEOUT : MUSTER_ERR_ABORTED);
 }
 
@@ -137,8 +140,9 @@ static void one_ranks_bad_barrier_fails_all(void)
                                      BARRIER(.id = "b", .data = odd_one ? "{" : NULL), NULL),
                   MUSTER_ERR_PAYLOAD);
     expect_text(muster_error(), "rank 1: ");
-    expect_status(muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = odd_one ? "c" : "b"), NULL),
-                  MUSTER_ERR_MISMATCH);
+    expect_status(
+        muster_barrier_mpi(worker, MPI_COMM_WORLD, BARRIER(.id = odd_one ? "c" : "b"), NULL),
+        MUSTER_ERR_MISMATCH);
     expect_status(muster_barrier_mpi(worker, MPI_COMM_NULL, BARRIER(.id = "b"), NULL),
                   MUSTER_ERR_INVALID);
 }

@@ -1,4 +1,5 @@
-/* A program that calls MPI_Finalize while a round is in flight, and closes its worker afterwards. */
+/* A program that calls MPI_Finalize while a round is in flight, and closes its worker afterwards.
+ */
 #include <muster_mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -6,8 +6,8 @@
 static muster_request *offer(pair *two, const char *ticket, muster_blocks blocks, uint32_t flags)
 {
     muster_request *request;
-    expect_ok(muster_offer(two->there->group, ticket, &blocks, 1, OPTIONS(.flags = flags),
-                           &request));
+    expect_ok(
+        muster_offer(two->there->group, ticket, &blocks, 1, OPTIONS(.flags = flags), &request));
     return request;
 }
 
@@ -23,8 +23,8 @@ static void either_side_may_come_first(void)
              TICKET("one"));
     expect_good(lent);
 
-    expect_ok(muster_onboard(two.here->group, "there", MOVE(KV(9), KV(2)), 1, TICKET("two"),
-                             &taken));
+    expect_ok(
+        muster_onboard(two.here->group, "there", MOVE(KV(9), KV(2)), 1, TICKET("two"), &taken));
     expect_status(muster_wait(taken, 5), MUSTER_PENDING);
     expect(cache_kept_block(&two.ours, 2));
     job_sync();
@@ -127,8 +127,8 @@ static void the_last_chunk_does_not_cut_off_earlier_ones(void)
 {
     pair two = PLAIN_PAIR;
     muster_request *lent = OFFER(&two, "t", MUSTER_WRITABLE, 1, 2), *gate, *first, *last;
-    expect_ok(muster_copy(two.here->group, MOVE(KV(0), KV(15)), 1,
-                          OPTIONS(.flags = MUSTER_LAYERED), &gate));
+    expect_ok(muster_copy(two.here->group, MOVE(KV(0), KV(15)), 1, OPTIONS(.flags = MUSTER_LAYERED),
+                          &gate));
     expect_ok(muster_offload(two.here->group, "there", MOVE(KV(5), KV(1)), 1,
                              TICKET("t", .flags = MUSTER_MORE, .after = gate), &first));
     expect_ok(muster_offload(two.here->group, "there", MOVE(KV(6), KV(2)), 1, TICKET("t"), &last));
@@ -183,8 +183,8 @@ static void bad_offers_are_refused(void)
     CACHE(two.there, 3, .name = "hidden", .hidden = true);
     muster_group *group = two.there->group;
     fails(MUSTER_ERR_INVALID, "ticket", muster_offer, group, NULL, NULL, 0, NULL);
-    fails(MUSTER_ERR_INVALID, "block 16 is past", muster_offer, group, "a",
-          &(muster_blocks)KV(16), 1, NULL);
+    fails(MUSTER_ERR_INVALID, "block 16 is past", muster_offer, group, "a", &(muster_blocks)KV(16),
+          1, NULL);
     fails(MUSTER_ERR_INVALID, "hidden", muster_offer, group, "b",
           &(muster_blocks)BLOCKS("hidden", 1), 1, NULL);
     fails(MUSTER_ERR_INVALID, "twice", muster_offer, group, "c", &(muster_blocks)KV(1, 1), 1,
@@ -260,7 +260,8 @@ static void thousands_may_be_open(void)
         COUNT = 2000
     };
     pair two = PAIR(.blocks = COUNT, .layers = 1, .tokens = 1);
-    muster_request **lent = job_keep(COUNT * sizeof *lent), **taken = job_keep(COUNT * sizeof *lent);
+    muster_request **lent = job_keep(COUNT * sizeof *lent),
+                   **taken = job_keep(COUNT * sizeof *lent);
     char ticket[32];
     for (uint64_t i = 0; i < COUNT; i++) {
         snprintf(ticket, sizeof ticket, "request-%d", (int)i);

@@ -174,9 +174,9 @@ static void ranks_name_their_own_blocks_and_partners(void)
     succeeds(muster_offload, two.here->group, "there", &own, 1,
              OPTIONS(.flags = MUSTER_PEER_RANK, .peer_rank = 0));
     for (int sender = 0; sender < job.size; sender++)
-        expect(two.there->rank == 0 ? cache_has_block(&two.theirs, 8 + sender, SALT_OF(1, sender),
-                                                      (uint64_t)sender)
-                                    : cache_kept_all(&two.theirs));
+        expect(two.there->rank == 0
+                   ? cache_has_block(&two.theirs, 8 + sender, SALT_OF(1, sender), (uint64_t)sender)
+                   : cache_kept_all(&two.theirs));
     fails(MUSTER_ERR_INVALID, "peer_rank is 7", muster_onboard, two.here->group, "there", &own, 1,
           OPTIONS(.flags = MUSTER_PEER_RANK, .peer_rank = 7));
 }

@@ -163,8 +163,8 @@ cache cache_make_faulty(const side *owner, const char *name, uint64_t spoiled, u
     if (owner->rank < 0)
         return self;
     size_t page = self.params.head_bytes;
-    char *memory = mmap(NULL, PAGED_BLOCKS * page, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    char *memory =
+        mmap(NULL, PAGED_BLOCKS * page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     expect(memory != MAP_FAILED);
     if (spoiled != twin)
         expect(mremap(memory + spoiled * page, 0, page, MREMAP_MAYMOVE | MREMAP_FIXED,

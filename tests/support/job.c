@@ -207,10 +207,10 @@ static int gather(const void *mine, void *all, size_t bytes, void *user)
 muster_status side_form(side *self, const char *name, const muster_options *options)
 {
     if (!under_mpi)
-        return self->rank < 0 ? MUSTER_OK
-                              : muster_group_from_allgather(self->worker, self->rank, self->size,
-                                                            gather, self, name, options,
-                                                            &self->group);
+        return self->rank < 0
+                   ? MUSTER_OK
+                   : muster_group_from_allgather(self->worker, self->rank, self->size, gather, self,
+                                                 name, options, &self->group);
     MPI_Comm comm;
     MPI_Comm_split(MPI_COMM_WORLD, self->rank < 0 ? MPI_UNDEFINED : 0, self->rank, &comm);
     if (self->rank < 0)

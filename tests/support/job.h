@@ -68,8 +68,8 @@ void job_expect_end(muster_status submitted, muster_request **request, muster_st
 #define succeeds(function, ...) fails(MUSTER_OK, "", function, __VA_ARGS__)
 
 /* Polls until it holds, for 40 s at most. */
-#define eventually(condition) \
-    for (time_t start_ = time(NULL); !(condition); job_nap(1)) \
+#define eventually(condition)                                                                      \
+    for (time_t start_ = time(NULL); !(condition); job_nap(1))                                     \
     expect(time(NULL) - start_ < 40 && #condition)
 
 #define OPTIONS(...) (&(muster_options){.size = sizeof(muster_options), __VA_ARGS__})
@@ -77,9 +77,9 @@ void job_expect_end(muster_status submitted, muster_request **request, muster_st
 /* ---- Among the ranks, without the library ---------------------------------------------------- */
 
 void job_nap(int ms);
-void job_sync(void);                           /* a barrier of the ranks that were not killed */
+void job_sync(void); /* a barrier of the ranks that were not killed */
 void job_say(const char *key, const char *text);
-const char *job_hear(const char *key);         /* waits; the text lasts for the scene */
+const char *job_hear(const char *key); /* waits; the text lasts for the scene */
 
 /* Each returns once it has taken effect. */
 void job_stop(int rank);

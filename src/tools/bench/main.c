@@ -12,7 +12,8 @@ enum {
 };
 
 static const bench_suite *const suites[] = {
-    &bench_transfer, &bench_latency, &bench_reshard, &bench_plan, &bench_stream, &bench_barrier, &bench_recovery,
+    &bench_transfer, &bench_latency, &bench_reshard,  &bench_plan,
+    &bench_stream,   &bench_barrier, &bench_recovery,
 };
 
 typedef struct command {

@@ -83,7 +83,8 @@ static pid_t start_victim(const char *id, int rank, bool quick)
 {
     pid_t pid;
     char number[] = {(char)('0' + rank), '\0'};
-    char *words[] = {"muster-bench", BENCH_VICTIM, (char *)id, number, quick ? "quick" : NULL, NULL};
+    char *words[] = {"muster-bench", BENCH_VICTIM,           (char *)id,
+                     number,         quick ? "quick" : NULL, NULL};
     int failure = posix_spawn(&pid, "/proc/self/exe", NULL, NULL, words, environ);
     if (failure)
         bench_fail("cannot start a third member: %s", strerror(failure));

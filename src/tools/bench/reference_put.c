@@ -39,7 +39,8 @@ static void send_call(const bench_puts *self, CURL *call, const char *path, cons
 static void send_put(const bench_puts *self, CURL *call, size_t number)
 {
     char body[64];
-    snprintf(body, sizeof body, "{\"key\":\"" KEYS "%04zu\",\"value\":\"bnVsbA==\"}", number % 10000);
+    snprintf(body, sizeof body, "{\"key\":\"" KEYS "%04zu\",\"value\":\"bnVsbA==\"}",
+             number % 10000);
     send_call(self, call, "put", body);
 }
 
