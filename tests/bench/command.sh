@@ -28,7 +28,7 @@ says_what_a_suite_lacks() {
     MUSTER_ETCD_ENDPOINTS='' prints 1 'barrier needs etcd' "$MPIRUN" -n 2 "$bench" barrier
 }
 
-etcd_start
+etcd_start 1
 check "a suite that needs etcd says so" says_what_a_suite_lacks
 check "every suite runs, and reports as JSON" reports_each_row_as_json
 check "a named suite runs alone, and reports as a table" runs_only_the_suites_named

@@ -52,7 +52,7 @@ an_mpi_job_grows_by_a_process_from_outside() {
         ends job 0 ',1\]<stdout>: ?generation 2: rank 1 of 3'
 }
 
-etcd_start
+etcd_start 1
 play a_spare_recovers_a_dead_ranks_state_from_its_neighbour
 play that_neighbour_dies_during_the_recovery
 play an_mpi_job_grows_by_a_process_from_outside

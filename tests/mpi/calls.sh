@@ -5,7 +5,7 @@
 # shellcheck source=tests/support/etcd.sh
 . "$srcdir/tests/support/etcd.sh"
 
-etcd_start
+etcd_start 1
 for ranks in 1 2 3 4; do
     on_ranks "$ranks" mpi/calls --mpi
 done

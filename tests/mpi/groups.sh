@@ -8,5 +8,6 @@ for program in group/{forming,verdicts,copies,driven}; do
         on_ranks "$ranks" "$program" --mpi
     done
 done
+on_ranks 2 worker/worker --mpi
 on_ranks 3 group/verdicts --mpi-funneled
 finish

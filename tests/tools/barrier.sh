@@ -76,7 +76,7 @@ bad_data_is_refused_with_its_cause() {
         prints 1 '^muster: limit: ' "${lead[@]}" @/dev/zero
 }
 
-etcd_start
+etcd_start 1
 play both_sides_print_payloads
 play etcdctl_can_play_the_worker
 play etcdctl_can_play_the_leader

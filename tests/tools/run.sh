@@ -136,7 +136,7 @@ it_starts_mpirun_over_the_members() {
         ends a 0 'MPI rank 2 of 3' && ends b 0 && ends c 0 && is_gone old0 && is_gone old1
 }
 
-etcd_start
+etcd_start 1
 play commands_get_their_places
 play arguments_and_input_pass_unchanged
 play a_spare_takes_the_rank_of_the_dead_and_all_exit_0
