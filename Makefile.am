@@ -21,7 +21,7 @@ EXTRA_libmuster_la_DEPENDENCIES = src/libmuster.map
 
 bin_PROGRAMS =
 noinst_PROGRAMS =
-EXTRA_DIST = bootstrap docs src/libmuster.map
+EXTRA_DIST = README.md bootstrap docs src/libmuster.map
 
 include src/base/module.am
 include src/http/module.am
