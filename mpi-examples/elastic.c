@@ -151,7 +151,7 @@ int main(int argc, char **argv)
         muster_status status = muster_roster_next(roster, saved, PATIENCE_MS, &self.view);
         if (status == MUSTER_ERR_ALREADY_COMPLETED)
             break;
-        MUST(status);
+        require(status == MUSTER_OK && self.view, muster_error());
         serve_generation(&self, worker, roster);
     }
     muster_roster_leave(roster);

@@ -4,10 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-void require(bool condition, const char *complaint)
+void stop(const char *complaint)
 {
-    if (condition)
-        return;
     fprintf(stderr, "%s\n", complaint);
     int has_mpi;
     MPI_Initialized(&has_mpi);

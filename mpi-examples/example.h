@@ -9,8 +9,9 @@
 #define MUST(call) must(call, #call)
 void must(muster_status status, const char *call);
 
-/* Ends the job unless `condition` holds. */
-void require(bool condition, const char *complaint);
+/* Ends the job; or does so unless `condition` holds. */
+_Noreturn void stop(const char *complaint);
+#define require(condition, complaint) ((condition) ? (void)0 : stop(complaint))
 
 /* Waits for a request, which must succeed, and frees it. */
 void finish(muster_request *request);

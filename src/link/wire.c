@@ -163,6 +163,7 @@ static bool keep(mst_list *packets, const mst_header *header, mst_reader body)
 
 static mst_packet *take_next_early(mst_conn *conn)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a packet leaves the list before it is freed */
     MST_LIST_EACH (node, &conn->early) {
         mst_packet *packet = MST_OWNER(node, mst_packet, node);
         if (packet->header.number == conn->received) {

@@ -236,9 +236,9 @@ static join_state while_contending(join *self)
 
 static join_state advance(join *self)
 {
+    if (!self->round)
+        return self->state == AWAITING ? while_awaiting(self) : self->state;
     switch (self->state) {
-    case AWAITING:
-        return while_awaiting(self);
     case CONTENDING:
         return while_contending(self);
     case REGISTERED:

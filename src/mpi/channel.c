@@ -67,7 +67,6 @@ static void with_mpi(mpi_channel *self, muster_status (*action)(mpi_channel *sel
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
-/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): the poller completes these requests */
 static muster_status start_reduce(mpi_channel *self)
 {
     return mst_mpi_check(MPI_Iallreduce(MPI_IN_PLACE, self->all.data,
@@ -103,7 +102,6 @@ static muster_status start_bytes(mpi_channel *self)
                                          &self->request),
                          "MPI_Iallgatherv", &self->failure);
 }
-/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static muster_status test(mpi_channel *self)
 {

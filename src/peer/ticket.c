@@ -161,8 +161,6 @@ static void drop(bid *self, const mst_error *why)
 /* The taker's own earlier transfers may finish first: they are the chunks before its last. */
 static bool is_over(const mst_ticket *ticket)
 {
-    if (!ticket->offer || !ticket->verdict)
-        return false;
     MST_LIST_EACH (node, &ticket->bids)
         if (MST_OWNER(node, bid, node)->port.conn == ticket->taker && !ticket->verdict->status)
             return false;
@@ -171,7 +169,7 @@ static bool is_over(const mst_ticket *ticket)
 
 static void settle(mst_ticket *ticket)
 {
-    if (!is_over(ticket)) {
+    if (!ticket->offer || !ticket->verdict || !is_over(ticket)) {
         put_away(ticket);
         return;
     }

@@ -89,7 +89,7 @@ static int read_file(const char *path, char **data)
         fclose(stream);
     if (status == EXIT_SUCCESS && wide_encoding(&file))
         status = narrow(&file, wide_encoding(&file));
-    if (status == EXIT_SUCCESS)
+    if (status == EXIT_SUCCESS && file.text)
         status = trim(&file);
     *data = file.text;
     return status;

@@ -203,7 +203,8 @@ bool keeper_can_run(const char *program)
 {
     if (strchr(program, '/'))
         return is_program(program);
-    const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    const char *folders = getenv("PATH");
+    folders = folders ? folders : "/bin:/usr/bin";
     for (int length;; folders += length + 1) {
         char path[PATH_MAX];
         length = (int)strcspn(folders, ":");

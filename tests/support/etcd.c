@@ -307,6 +307,8 @@ static void place_nodes(etcd_cluster *cluster)
         if (cluster->options.nodes > 1)
             self->peer_proxy = proxy_start(self->peer_port);
     }
+    if (!endpoints.data)
+        abort();
     setenv("MUSTER_ETCD_ENDPOINTS", endpoints.data, 1);
     setenv("ETCDCTL_ENDPOINTS", endpoints.data, 1);
     setenv("ETCDCTL_API", "3", 1);

@@ -83,10 +83,11 @@ void job_say(const char *key, const char *text)
 
 const char *job_hear(const char *key)
 {
-    for (int waited = 0; !noticeboard_find(key); job_nap(1))
+    const char *text;
+    for (int waited = 0; !(text = noticeboard_find(key)); job_nap(1))
         if (++waited > PATIENCE_MS)
             job_fail(__FILE__, __LINE__, "nobody said \"%s\"", key);
-    return noticeboard_find(key);
+    return text;
 }
 
 bool stage_was_killed(int rank)
@@ -233,7 +234,7 @@ const char *side_card(side *self)
     char *card = NULL;
     if (self->group)
         expect_ok(muster_group_card(self->group, NULL, &card));
-    if (self->rank == 0)
+    if (self->rank == 0 && card)
         job_say(place.text, card);
     muster_free(card);
     return job_hear(place.text);

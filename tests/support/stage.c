@@ -28,6 +28,12 @@ static const char *path_of(const scene *its, int index)
     return its->flags & EACH_PATH ? paths[index] : "all";
 }
 
+static bool is_picked(const char *name)
+{
+    const char *word = getenv("SCENE");
+    return !word || strstr(name, word);
+}
+
 /* ---- As a Check suite ------------------------------------------------------------------------ */
 
 static struct take {
@@ -94,7 +100,7 @@ void add_tests(TCase *tests)
             *take = (struct take){.scene = its, .path = path_of(its, path)};
             snprintf(take->name, sizeof take->name, "%s (%s)", its->name, take->path);
             take->test = (TTest){take->name, play_forked, __FILE__, __LINE__};
-            if (!getenv("SCENE") || strstr(take->name, getenv("SCENE")))
+            if (is_picked(take->name))
                 tcase_add_loop_test(tests, &take->test, count, count + 1);
         }
     }
@@ -129,7 +135,7 @@ static void play_over_mpi(const scene *its, const char *path, bool mpi_verdicts)
 
 static bool suits_mpi(const scene *its)
 {
-    if (its->flags & NO_MPI || (getenv("SCENE") && !strstr(its->name, getenv("SCENE"))))
+    if (its->flags & NO_MPI || !is_picked(its->name))
         return false;
     return its->flags & FIXED ? job.size == its->ranks : job.size >= its->ranks;
 }

@@ -5,7 +5,7 @@
 #include <muster_mpi.h>
 
 #define BENCH_COUNT(array) (sizeof(array) / sizeof *(array))
-#define BENCH_PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+#define BENCH_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 typedef struct bench_options {
     bool quick; /* small sizes and few rounds: it shows that all works, but not how fast */

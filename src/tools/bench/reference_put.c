@@ -20,7 +20,6 @@ struct bench_puts {
     char *endpoint;
 };
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl gives the type */
 static size_t discard(char *data, size_t size, size_t count, void *user)
 {
     (void)data, (void)user;
