@@ -20,6 +20,14 @@ void mst_put_base64(mst_buffer *buffer, const void *data, size_t size)
     }
 }
 
+/* Of a letter of the alphabet. */
+static uint32_t value_of(char letter)
+{
+    if (letter >= 'A')
+        return (uint32_t)(letter >= 'a' ? letter - 'a' + 26 : letter - 'A');
+    return letter >= '0' ? (uint32_t)(letter - '0' + 52) : letter == '+' ? 62 : 63;
+}
+
 bool mst_base64_decode(mst_buffer *buffer, const char *text)
 {
     size_t length = strspn(text, alphabet), padding = strspn(text + length, "=");
@@ -28,7 +36,7 @@ bool mst_base64_decode(mst_buffer *buffer, const char *text)
     unsigned char *out = mst_buffer_extend(buffer, length * 3 / 4);
     uint32_t bits = 0;
     for (size_t at = 0, held = 0; out && at < length; at++) {
-        bits = bits << 6 | (uint32_t)(strchr(alphabet, text[at]) - alphabet);
+        bits = bits << 6 | value_of(text[at]);
         held += 6;
         if (held >= 8) {
             held -= 8;

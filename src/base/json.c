@@ -161,7 +161,7 @@ void mst_put_json_string(mst_buffer *buffer, const char *text)
         else if ((unsigned char)*text < 0x20)
             mst_put_text(buffer, "\\u%04x", (unsigned)*text);
         else if (*text == '"' || *text == '\\')
-            mst_put_text(buffer, "\\%c", *text);
+            mst_put(buffer, (char[]){'\\', *text}, 2);
         else
             mst_put(buffer, text, length);
     }

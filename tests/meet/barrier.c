@@ -90,6 +90,51 @@ START_TEST(one_process_brings_a_thousand_workers)
 }
 END_TEST
 
+START_TEST(a_waiting_worker_hears_nothing_of_the_others)
+{
+    proxy *link = proxy_start(etcd_port(shared_etcd, 0));
+    muster *crowd = party(NULL), *watched = party_behind(link, "LEASE=5m");
+    muster_request *leader = lead(party(NULL), .workers = 502), *first = join(watched, "first");
+    etcd_await_count(WORKER_KEYS, 1);
+    unsigned long before = proxy_bytes(link);
+    for (int i = 0; i < 500; i++) {
+        char id[16];
+        snprintf(id, sizeof id, "%d", i);
+        join(crowd, id);
+    }
+    etcd_await_count(WORKER_KEYS, 501);
+    assert_waits(first);
+    ck_assert_uint_gt(before, 0);
+    ck_assert_uint_lt(proxy_bytes(link) - before, 2000); /* its own last replies, at most */
+    join(crowd, "last");
+    assert_ok(leader);
+    assert_ok(first);
+    party_close(watched);
+    proxy_stop(link);
+}
+END_TEST
+
+/* They wait for the leader, so that they register in one transaction. */
+START_TEST(a_taken_id_among_the_workers_of_a_process_fails_that_one_alone)
+{
+    muster *crowd = party(NULL);
+    etcdctl("put", WORKER_KEYS "taken", "0");
+    muster_request *one = join(crowd, "one"), *taken = join(crowd, "taken");
+    muster_request *twin = join(crowd, "twin", .data = "1"), *other = join(crowd, "other");
+    muster_request *second_twin = join(crowd, "twin", .data = "1");
+    muster_request *leader = lead(party(NULL), .workers = 4);
+    assert_ends(taken, MUSTER_ERR_ID_NOT_UNIQUE, "\"taken\"");
+    etcd_await_count(WORKER_KEYS, 4);
+    assert_ok(join(crowd, "last"));
+    assert_members(leader, "last=null one=null other=null twin=1");
+    assert_ok(one);
+    assert_ok(other);
+    bool first_won = muster_wait(twin, 30000) == MUSTER_OK;
+    assert_ok(first_won ? twin : second_twin);
+    assert_ends(first_won ? second_twin : twin, MUSTER_ERR_ID_NOT_UNIQUE, "\"twin\"");
+}
+END_TEST
+
 START_TEST(barriers_with_like_ids_or_other_prefixes_stay_apart)
 {
     muster *plain = party(NULL), *prefixed = party("ETCD_PREFIX=team/a");
@@ -444,6 +489,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, ids_and_payloads_pass_byte_for_byte);
     tcase_add_test(tests, the_largest_payloads_pass);
     tcase_add_test(tests, one_process_brings_a_thousand_workers);
+    tcase_add_test(tests, a_waiting_worker_hears_nothing_of_the_others);
+    tcase_add_test(tests, a_taken_id_among_the_workers_of_a_process_fails_that_one_alone);
     tcase_add_test(tests, barriers_with_like_ids_or_other_prefixes_stay_apart);
     tcase_add_test(tests, without_etcd_both_sides_fail_at_once);
     tcase_add_test(tests, bad_arguments_are_refused_before_anything_is_written);

@@ -160,6 +160,7 @@ START_TEST(data_passes_byte_for_byte)
 
 START_TEST(data_may_outgrow_one_key)
 {
+    setenv("MUSTER_LEASE", "10s", 1); /* megabytes can keep a busy etcd for longer than 2 s */
     char *data = calloc(MST_PAYLOAD_MAX + 2, 1);
     memset(data, '\\', MST_PAYLOAD_MAX);
     data[0] = data[MST_PAYLOAD_MAX - 1] = '"';

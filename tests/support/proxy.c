@@ -43,6 +43,7 @@ struct proxy {
     pthread_mutex_t lock;
     proxy_mode mode;
     unsigned hits;
+    _Atomic unsigned long bytes;
     bool stopping;
     link_pair *links[LINKS_MAX];
     size_t count;
@@ -137,13 +138,14 @@ static bool take_in(link_pair *link, int side)
     return true;
 }
 
-static bool pass_on(end *from, const end *to)
+static bool pass_on(proxy *self, end *from, const end *to)
 {
     if (from->sent == from->size)
         return true;
     ssize_t size =
         send(to->fd, from->data + from->sent, from->size - from->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
     from->sent += size > 0 ? (size_t)size : 0;
+    self->bytes += size > 0 ? (size_t)size : 0;
     return size >= 0 || errno == EAGAIN;
 }
 
@@ -165,7 +167,7 @@ static bool serve(proxy *self, link_pair *link)
             continue;
         }
         link->held = false;
-        if (!open || !pass_on(from, &link->ends[!side]))
+        if (!open || !pass_on(self, from, &link->ends[!side]))
             return false;
     }
     return true;
@@ -271,6 +273,11 @@ unsigned proxy_hits(proxy *self)
     unsigned hits = self->hits;
     pthread_mutex_unlock(&self->lock);
     return hits;
+}
+
+unsigned long proxy_bytes(proxy *self)
+{
+    return self->bytes;
 }
 
 void proxy_await_hits(proxy *self, unsigned hits)

@@ -26,6 +26,8 @@ void proxy_set_for(proxy *self, proxy_mode mode, const char *text);
 unsigned proxy_hits(proxy *self);
 void proxy_await_hits(proxy *self, unsigned hits); /* for 30 s at most */
 
+unsigned long proxy_bytes(proxy *self); /* that have passed, both ways */
+
 /* A socket that is bound to a free port on loopback. Until it listens, it only keeps the port from
  * being given out: a server can still bind it. */
 int reserve_port(int *port);
