@@ -272,9 +272,13 @@ static void one_readers_fault_does_not_stall_another(void)
     if (victim->group)
         pull_without_pause(victim);
     job_hear("victim");
-    for (uint64_t turn = 0; healthy->group && turn <= 100; turn++) {
+    /* Where UCX emulates a remote read, it aborts an owner that finds the reader dead as it
+     * answers. So on that path the victim stays stopped for one more turn, and dies with all
+     * answered. */
+    uint64_t stops = strcmp(job.path, "rdma") == 0 ? 101 : 100;
+    for (uint64_t turn = 0; healthy->group && turn <= stops; turn++) {
         job_nap((int)(turn % 3));
-        (turn < 100 ? job_stop : job_kill)(2);
+        (turn < stops ? job_stop : job_kill)(2);
         succeeds(muster_onboard, healthy->group, "owner", MOVE(KV(turn % 4), KV(0)), 1, NULL);
         expect(turn % 10 || cache_has_block(&kv, 0, 2, turn % 4));
         if (turn < 100)
