@@ -196,7 +196,7 @@ static size_t after_label(size_t at)
     return (at + sizeof(label) + PACK_ALIGN - 1) / PACK_ALIGN * PACK_ALIGN;
 }
 
-size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room)
+size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room, bool streams)
 {
     size_t used = 0;
     for (size_t start; (start = after_label(used)) < room;) {
@@ -207,7 +207,7 @@ size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room)
         label about = {.part = (uint32_t)(part - flow->parts), .size = (uint32_t)size};
         memset(chunk + used, 0, start - used);
         memcpy(chunk + used, &about, sizeof about);
-        mst_host_gather(&part->cursor, part->bases[MST_FROM], chunk + start, size);
+        mst_host_gather(&part->cursor, part->bases[MST_FROM], chunk + start, size, streams);
         used = start + size;
     }
     return used;

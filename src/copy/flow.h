@@ -79,7 +79,7 @@ mst_part *mst_flow_take(mst_flow *flow, uint64_t most, uint64_t *size);
 uint64_t mst_flow_copy(mst_flow *flow);
 
 /* Gathers what is ready into a chunk, and returns the room used: 0 if nothing was. */
-size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room);
+size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room, bool streams);
 muster_status mst_flow_unpack(mst_flow *flow, mst_reader chunk, mst_error *error);
 
 /* For MUSTER_VERIFY, once all has moved: digests a slice of one end. True when that end is done. */

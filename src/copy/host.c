@@ -8,11 +8,12 @@ void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint6
     mst_kernel_streaming()->copy((mst_copy_job){cursor, size, .bases = {from, to}});
 }
 
-/* What is packed will be read again at once, so it should stay in the cache. */
-void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size)
+void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size,
+                     bool streams)
 {
     char *to = packed;
-    mst_kernel_cached()->copy((mst_copy_job){cursor, size, {from, &to}, .packed[MST_TO] = true});
+    const mst_kernel *kernel = streams ? mst_kernel_streaming() : mst_kernel_cached();
+    kernel->copy((mst_copy_job){cursor, size, {from, &to}, .packed[MST_TO] = true});
 }
 
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size)

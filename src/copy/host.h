@@ -7,7 +7,9 @@
 #include "layout/plan.h"
 
 void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size);
-void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size);
+/* What is packed stays in the cache, unless `streams`. */
+void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size,
+                     bool streams);
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size);
 
 /* Adds the bytes at one end of a MST_PLAN_BY_BLOCK plan to `digests`, one for each destination

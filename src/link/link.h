@@ -113,6 +113,10 @@ enum {
 muster_status mst_ring_expect(mst_conn *conn, mst_error *error);
 bool mst_ring_usable(const mst_conn *conn);
 
+/* For each of a long row of chunks, once it is reserved: whether to write it past the cache. Where
+ * the two cores share none, that is twice as fast. The ring finds out by timing both ways. */
+bool mst_ring_wants_streaming(mst_conn *conn);
+
 /* MST_CHUNK bytes to fill and send at once, by MST_RING or MST_PACKED; or NULL, and `writable`
  * follows. Chunks by ring keep their order, but may pass other messages or be passed. */
 void *mst_chunk_reserve(mst_port *port, mst_path carrier);

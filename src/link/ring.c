@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/duel.h"
 #include "base/segment.h"
 #include "link/state.h"
 
@@ -38,6 +39,7 @@ struct mst_ring {
     uint64_t count; /* our own copy: the other process could write the shared one */
     mst_poller poller;
     mst_list writers;
+    mst_duel stores;
 };
 
 static bool can_move(const mst_ring *ring)
@@ -180,4 +182,9 @@ void mst_ring_destroy(mst_ring *ring)
     mst_poller_stop(ring->conn->link->loop, &ring->poller);
     mst_segment_close(&ring->segment);
     free(ring);
+}
+
+bool mst_ring_wants_streaming(mst_conn *conn)
+{
+    return mst_duel_step(&conn->ring_out->stores, mst_now());
 }

@@ -45,7 +45,9 @@ static bool send_chunk(source *self)
     if (!chunk)
         return false;
     uint64_t before = self->flow.left;
-    size_t size = mst_flow_pack(&self->flow, chunk, MST_CHUNK);
+    bool streams =
+        self->path == MST_RING && before > MST_CHUNK && mst_ring_wants_streaming(self->port.conn);
+    size_t size = mst_flow_pack(&self->flow, chunk, MST_CHUNK, streams);
     mst_chunk_send(&self->port, self->path, self->path == MST_RING ? MST_BY_RING : MST_BY_PACKED,
                    size);
     self->site->stats.bytes_out[self->path] += before - self->flow.left;

@@ -143,7 +143,7 @@ static void gather_then_scatter(trial *t, const job *leg)
     mst_cursor cursor;
     for (mst_cursor_start(&cursor, &leg->plan); cursor.offset < leg->plan.bytes;)
         mst_host_gather(&cursor, leg->bases[MST_FROM], packed + cursor.offset,
-                        draw_step(t, &cursor));
+                        draw_step(t, &cursor), cursor.offset % 3 == 1);
     for (mst_cursor_start(&cursor, &leg->plan); cursor.offset < leg->plan.bytes;)
         mst_host_scatter(&cursor, packed + cursor.offset, leg->bases[MST_TO],
                          draw_step(t, &cursor));

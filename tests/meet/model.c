@@ -175,6 +175,14 @@ void model_revoke(model *self, int64_t lease)
             drop(self, ENTRY(node), revision);
 }
 
+bool model_has(const model *self, const char *key, int64_t created)
+{
+    MST_LIST_EACH (node, &self->entries)
+        if (ENTRY(node)->created == created && strcmp(ENTRY(node)->key, key) == 0)
+            return true;
+    return false;
+}
+
 void model_clear(mst_list *entries)
 {
     for (mst_list *node; (node = mst_list_take(entries));)

@@ -22,6 +22,8 @@ void model_init(model *self, const char *watched);
 cJSON *model_apply(model *self, const cJSON *txn);
 void model_revoke(model *self, int64_t lease);
 
+bool model_has(const model *self, const char *key, int64_t created);
+
 /* Replaces `copy` with the keys under `prefix`. */
 void model_read(const model *self, const char *prefix, mst_list *copy);
 void model_clear(mst_list *entries);

@@ -156,11 +156,17 @@ static bool advance_feed(feed *self, const char *prefix, int64_t revision)
     return true;
 }
 
+/* No view passes over a member that has its key and is still at work. */
 static void follow_state(process *self)
 {
+    const mst_member *member = &self->member;
+    bool was_present = member->phase == MST_PRESENT;
     int64_t revision = self->state.revision ? world.etcd.watched_revision : world.etcd.revision;
     if (advance_feed(&self->state, BASE MST_ROLL_STATE, revision))
         mst_member_observe(&self->member, &self->state.shown, self->state.revision);
+    if (was_present && member->phase != MST_PRESENT)
+        verify(
+            !model_has(&world.etcd, MST_KEY(BASE MST_ROLL_MEMBERS "%s", self->id), member->since));
 }
 
 static void follow_members(process *self)
