@@ -212,6 +212,24 @@ void mst_link_shut(mst_link *link)
     mst_loop_wait(link->loop, has_no_conns, link, mst_now() + GOODBYE_TIME);
 }
 
+/* UCX aborts if its worker is destroyed while it owes an answer to a peer that is just connecting.
+ * Any progress may bring another such peer, so only a flush that needs none proves that it is safe.
+ */
+static bool settle(const mst_link *link)
+{
+    for (mst_time limit = mst_now() + GOODBYE_TIME; mst_now() < limit;) {
+        ucs_status_ptr_t flush = ucp_worker_flush_nbx(link->worker, &(ucp_request_param_t){0});
+        if (!UCS_PTR_IS_PTR(flush))
+            return true;
+        while (ucp_request_check_status(flush) == UCS_INPROGRESS && mst_now() < limit)
+            if (!ucp_worker_progress(link->worker))
+                sched_yield();
+        ucp_request_free(flush);
+    }
+    mst_log(MST_INFO, "a peer does not answer, so UCX's worker stays until the process ends");
+    return false;
+}
+
 void mst_link_destroy(mst_link *link)
 {
     if (!link)
@@ -220,9 +238,10 @@ void mst_link_destroy(mst_link *link)
     mst_watch_stop(link->loop, &link->watch);
     if (link->ucx_address)
         ucp_worker_release_address(link->worker, link->ucx_address);
-    if (link->worker)
+    bool settled = !link->worker || settle(link);
+    if (link->worker && settled)
         ucp_worker_destroy(link->worker);
-    if (link->context)
+    if (link->context && settled)
         ucp_cleanup(link->context);
 
     MST_LIST_EACH (node, &link->conns) {
