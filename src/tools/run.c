@@ -115,15 +115,15 @@ static muster_status join_again(launcher *self, mst_time deadline)
     }
 }
 
-static bool is_spare(const launcher *self)
+/* As opposed to running, or to an end that this member is about to hear of. */
+static bool is_between_generations(const launcher *self)
 {
-    static const char opening[] = ",\"state\":\"";
     char *json = NULL;
     muster_roster_show(self->worker, self->params.id, MUSTER_JSON, NULL, &json);
-    const char *state = json ? strstr(json, opening) : NULL;
-    bool running = state && strncmp(state + strlen(opening), "running", strlen("running")) == 0;
+    bool between = !json || strstr(json, ",\"state\":\"forming\",\"generation\"") ||
+                   strstr(json, ",\"state\":\"changing\",\"generation\"");
     muster_free(json);
-    return running;
+    return between;
 }
 
 static int time_out(const launcher *self)
@@ -140,6 +140,7 @@ static int await_view(launcher *self, const muster_view **view)
 {
     char data[SEAT_JSON_ROOM];
     seat_write(&self->seat, data);
+    bool spare = false; /* at the last deadline: then this may be only a short change */
     for (mst_time deadline = mst_deadline(self->timeout_ms);;) {
         muster_status status = muster_roster_next(self->roster, data, LOOK_MS, view);
         if (status == MUSTER_ERR_EXPIRED)
@@ -151,10 +152,13 @@ static int await_view(launcher *self, const muster_view **view)
             return GO_ON;
         if (status != MUSTER_PENDING)
             return status == MUSTER_ERR_ALREADY_COMPLETED ? EXIT_SUCCESS : command_finish(status);
-        if (mst_now() >= deadline && !is_spare(self))
+        if (mst_now() < deadline)
+            continue;
+        bool between = is_between_generations(self);
+        if (between && !spare)
             return time_out(self);
-        if (mst_now() >= deadline)
-            deadline = mst_deadline(self->timeout_ms);
+        spare = !between;
+        deadline = mst_deadline(self->timeout_ms);
     }
 }
 
