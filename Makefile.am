@@ -1,7 +1,8 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests \
-    $(MPI_CFLAGS) $(UCX_CFLAGS) $(CURL_CFLAGS) $(CJSON_CFLAGS) $(XXHASH_CFLAGS) $(CHECK_CFLAGS)
+    $(MPI_CFLAGS) $(UCX_CFLAGS) $(CURL_CFLAGS) $(CJSON_CFLAGS) $(XXHASH_CFLAGS) $(URING_CFLAGS) \
+    $(CUDA_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = $(MUSTER_CFLAGS)
 
 include_HEADERS = include/muster.h include/muster_mpi.h
@@ -11,7 +12,8 @@ pkgconfig_DATA = muster.pc
 # archive with all but the public calls hidden.
 noinst_LTLIBRARIES = libmodules.la
 libmodules_la_SOURCES =
-libmodules_la_LIBADD = $(MPI_LIBS) $(UCX_LIBS) $(CURL_LIBS) $(CJSON_LIBS) $(XXHASH_LIBS)
+libmodules_la_LIBADD = $(MPI_LIBS) $(UCX_LIBS) $(CURL_LIBS) $(CJSON_LIBS) $(XXHASH_LIBS) \
+    $(URING_LIBS)
 
 lib_LTLIBRARIES = libmuster.la
 libmuster_la_SOURCES =

@@ -21,6 +21,8 @@ MUSTER_UCX
 MUSTER_CURL
 MUSTER_CJSON
 MUSTER_XXHASH
+MUSTER_URING
+MUSTER_CUDA
 MUSTER_CHECK
 
 AC_CONFIG_FILES([Makefile muster.pc])
@@ -36,6 +38,8 @@ AC_MSG_NOTICE([
     libcurl     $CURL_VERSION
     cJSON       $CJSON_VERSION
     xxHash      $XXHASH_VERSION
+    liburing    $URING_VERSION
+    CUDA        $CUDA_SUMMARY
     Check       $CHECK_VERSION
     -Werror     $enable_werror
     sanitizers  $enable_sanitizers

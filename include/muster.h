@@ -68,7 +68,7 @@ void muster_free(void *memory); /* for strings that the library hands over */
 /* ---- Worker ---------------------------------------------------------------------------------- */
 
 /* `settings` is NULL or a NULL-ended list of "NAME=value"; it overrides MUSTER_NAME in the
- * environment. UCX and etcd are each set up on first use. */
+ * environment. UCX, etcd and CUDA are each set up on first use. */
 muster_status muster_open(const char *const *settings, muster **worker);
 
 /* Cancels and frees all that is left: requests, groups and pools. Takes bounded time. No other
@@ -91,6 +91,7 @@ muster_status muster_info(muster *worker, muster_format format, char **text);
 enum {
     MUSTER_PER_RANK = 1 << 0,  /* arguments may differ between ranks; otherwise that is MISMATCH */
     MUSTER_PEER_RANK = 1 << 1, /* deal with `peer_rank`, whatever the places; implies PER_RANK */
+    MUSTER_STREAM = 1 << 2,    /* start after the work that is now on `cuda_stream` */
     MUSTER_VERIFY = 1 << 3,    /* checksum from end to end */
     MUSTER_QUEUE = 1 << 4,     /* hand it out through muster_finished */
     MUSTER_LAYERED = 1 << 5,   /* the source's layers become ready by muster_layers_ready */
@@ -107,7 +108,7 @@ typedef struct muster_options {
     uint32_t first_layer, layers; /* model-wide where pools have a place; 0 layers: all the rest */
     const char *ticket;           /* the peer's offer that this transfer takes up */
     int peer_rank;
-    void *cuda_stream; /* for GPU pools, which this version lacks: leave it NULL */
+    void *cuda_stream; /* with MUSTER_STREAM: a cudaStream_t; NULL is the default stream */
     void *user;
 } muster_options;
 
@@ -228,7 +229,6 @@ muster_status muster_roster_show(muster *worker, const char *id, muster_format f
 
 /* ---- Pools ----------------------------------------------------------------------------------- */
 
-/* This version has host pools. The other tiers are UNSUPPORTED. */
 typedef enum muster_tier {
     MUSTER_HOST = 0,
     MUSTER_DEVICE,
@@ -264,7 +264,7 @@ typedef struct muster_pool_params {
     void *const *bases;
     size_t base_count;
     int device;       /* MUSTER_DEVICE: which GPU to allocate on */
-    const char *path; /* MUSTER_DISK: the file */
+    const char *path; /* MUSTER_DISK: the file, which is scratch space and goes with the pool */
     bool hidden;      /* peers can neither see nor reach it */
 } muster_pool_params;
 
@@ -275,7 +275,7 @@ muster_status muster_pool_create(muster *worker, const muster_pool_params *param
  * may be freed. */
 muster_status muster_pool_destroy(muster_pool *pool);
 
-/* A cell's address, by this rank's own indices; NULL if out of range. */
+/* A cell's address, by this rank's own indices; NULL if out of range or on disk. */
 void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, uint32_t kv,
                      uint32_t token, uint32_t head);
 
@@ -309,7 +309,7 @@ muster_status muster_allgather(muster_group *group, const void *mine, void *all,
 /* Driven mode: rank 0 calls muster_drive, and from then on its collective calls run on every rank.
  * The others call muster_serve: OK once rank 0 has destroyed the group, PENDING if the time ran
  * out. A driver without pools of its own only directs: it is left out of cards and routes.
- * What needs each rank's own say (MUSTER_LAYERED, PER_RANK, muster_allgather) is INVALID. */
+ * What needs each rank's own say (streams, layers, PER_RANK, muster_allgather) is INVALID. */
 muster_status muster_drive(muster_group *group);
 muster_status muster_serve(muster_group *group, int64_t timeout_ms);
 
@@ -374,9 +374,11 @@ muster_status muster_offer(muster_group *group, const char *ticket, const muster
                            size_t count, const muster_options *options, muster_request **request);
 
 /* Local; `layers` counts from this rank's first layer, in each pool of the request.
- * Ready: for a MUSTER_LAYERED offer, copy or offload.
- * Wait: for a copy, an onboard or a writable offer, until they have landed. PENDING if the options'
- * time ran out first. The verdict still decides whether the bytes are good. */
+ * Ready: for a MUSTER_LAYERED offer, copy or offload. With a stream, the options' or else the
+ * request's, they are ready after the work that is now on it.
+ * Wait: for a copy, an onboard or a writable offer, until they have landed, so that any stream may
+ * use them. PENDING if the options' time ran out first. The verdict still decides whether the bytes
+ * are good. */
 muster_status muster_layers_ready(muster_request *request, uint32_t layers,
                                   const muster_options *options);
 muster_status muster_layers_wait(muster_request *request, uint32_t layers,

@@ -2,6 +2,7 @@
 #ifndef MST_CLOCK_H
 #define MST_CLOCK_H
 
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -37,6 +38,16 @@ static inline int64_t mst_ms_until(mst_time deadline)
 static inline struct timespec mst_timespec(mst_time time)
 {
     return (struct timespec){.tv_sec = time / MST_SECOND, .tv_nsec = time % MST_SECOND};
+}
+
+/* One whose timed waits go by this clock. */
+static inline void mst_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
 }
 
 #endif

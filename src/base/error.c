@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -44,6 +45,25 @@ muster_status mst_failure_from(uint32_t number)
 {
     bool known = number > MUSTER_PENDING && number < MST_STATUS_COUNT;
     return known ? (muster_status)number : MUSTER_ERR_TRANSPORT;
+}
+
+muster_status mst_status_of_errno(int number)
+{
+    switch (number) {
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+    case ENOMEM:
+    case EMFILE:
+    case ENFILE:
+        return MUSTER_ERR_RESOURCE;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return MUSTER_ERR_DENIED;
+    default:
+        return MUSTER_ERR_IO;
+    }
 }
 
 mst_error *mst_thread_error(void)

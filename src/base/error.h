@@ -40,6 +40,9 @@ muster_status mst_error_within(mst_error *error, const char *format, ...) MST_PR
 /* What muster_error() shows. Public calls fail into it. */
 mst_error *mst_thread_error(void);
 
+/* For a file's failure, by its errno: RESOURCE for a lack of space, DENIED, or else IO. */
+muster_status mst_status_of_errno(int number);
+
 /* A failure's status as another process sent it: TRANSPORT if it is none. */
 muster_status mst_failure_from(uint32_t number);
 

@@ -6,6 +6,11 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "config.h"
+
+#ifdef HAVE_XXHASH_DISPATCH
+#include <xxh_x86dispatch.h> /* the same hash, with this CPU's widest instructions */
+#endif
 
 uint64_t mst_hash(const void *data, size_t size, uint64_t seed)
 {

@@ -10,6 +10,7 @@
 #define MST_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MST_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MST_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MST_ROUND_UP(size, unit) (((size) + (unit)-1) / (unit) * (unit))
 
 typedef struct mst_list {
     struct mst_list *next, *previous;
@@ -53,6 +54,18 @@ static inline void mst_list_remove(mst_list *node)
     node->previous->next = node->next;
     node->next->previous = node->previous;
     node->next = node->previous = NULL;
+}
+
+/* Moves all of `other` to the end of `head`. */
+static inline void mst_list_splice(mst_list *head, mst_list *other)
+{
+    if (mst_list_empty(other))
+        return;
+    other->next->previous = head->previous;
+    other->previous->next = head;
+    head->previous->next = other->next;
+    head->previous = other->previous;
+    mst_list_init(other);
 }
 
 /* Removes and returns the first node, or NULL. */

@@ -46,6 +46,7 @@ struct mst_loop {
     uint64_t news_count; /* changed under both locks */
     int awaiting;
 
+    cpu_set_t cpus;
     pthread_t thread_id;
     bool running, stopping, caller_drives;
     driver thread, caller;
@@ -376,11 +377,7 @@ bool mst_loop_wait(mst_loop *loop, bool (*done)(void *subject), void *subject, m
 
 static void init_locks(mst_loop *loop)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&loop->news, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    mst_condition_init(&loop->news);
     pthread_cond_init(&loop->entered, NULL);
     pthread_mutex_init(&loop->lock, NULL);
     pthread_mutex_init(&loop->news_lock, NULL);
@@ -397,22 +394,31 @@ static muster_status open_descriptors(mst_loop *loop, mst_error *error)
     return MUSTER_OK;
 }
 
-static muster_status start_thread(mst_loop *loop, const cpu_set_t *cpus, mst_error *error)
+muster_status mst_loop_spawn(const mst_loop *loop, void *(*run)(void *argument), void *argument,
+                             pthread_t *thread, mst_error *error)
 {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (CPU_COUNT(&loop->cpus))
+        pthread_attr_setaffinity_np(&attributes, sizeof loop->cpus, &loop->cpus);
     /* Signals are the application's: the thread inherits a mask that blocks them all. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&loop->thread_id, NULL, progress, loop);
+    int failure = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure)
-        return mst_fail(error, MUSTER_ERR_RESOURCE, "cannot start the progress thread: %s",
-                        strerror(failure));
-    loop->running = true;
-    if (cpus && CPU_COUNT(cpus) && pthread_setaffinity_np(loop->thread_id, sizeof *cpus, cpus))
+    pthread_attr_destroy(&attributes);
+    if (failure == EINVAL)
         return mst_fail(error, MUSTER_ERR_INVALID,
                         "MUSTER_PROGRESS_CPUS names no CPU that this process may use");
+    if (failure)
+        return mst_fail(error, MUSTER_ERR_RESOURCE, "cannot start a thread: %s", strerror(failure));
     return MUSTER_OK;
+}
+
+bool mst_loop_on_own_thread(const mst_loop *loop)
+{
+    return pthread_equal(pthread_self(), loop->thread_id);
 }
 
 muster_status mst_loop_create(const cpu_set_t *cpus, mst_loop **result, mst_error *error)
@@ -424,10 +430,14 @@ muster_status mst_loop_create(const cpu_set_t *cpus, mst_loop **result, mst_erro
     mst_list_init(&loop->tasks);
     mst_list_init(&loop->slices);
     mst_list_init(&loop->pollers);
-    if (open_descriptors(loop, error) || start_thread(loop, cpus, error)) {
+    if (cpus)
+        loop->cpus = *cpus;
+    if (open_descriptors(loop, error) ||
+        mst_loop_spawn(loop, progress, loop, &loop->thread_id, error)) {
         mst_loop_destroy(loop);
         return error->status;
     }
+    loop->running = true;
     *result = loop;
     return MUSTER_OK;
 }

@@ -19,6 +19,12 @@ typedef struct mst_loop mst_loop;
 muster_status mst_loop_create(const cpu_set_t *cpus, mst_loop **loop, mst_error *error);
 void mst_loop_destroy(mst_loop *loop);
 
+/* From anywhere: starts another thread of the library's, on the same CPUs and deaf to signals. */
+muster_status mst_loop_spawn(const mst_loop *loop, void *(*run)(void *argument), void *argument,
+                             pthread_t *thread, mst_error *error);
+
+bool mst_loop_on_own_thread(const mst_loop *loop); /* and not on a caller's */
+
 /* A public call does its work between these two. They do not nest. Leaving runs posted tasks. */
 void mst_loop_enter(mst_loop *loop);
 void mst_loop_leave(mst_loop *loop);
@@ -55,7 +61,8 @@ typedef struct mst_watch {
     bool started;
 } mst_watch;
 
-/* Starting it again changes the events. Stop it before closing the descriptor. */
+/* Starting it again changes the events. The first start may come from outside the loop. Stop it
+ * before closing the descriptor. */
 muster_status mst_watch_start(mst_loop *loop, mst_watch *watch, uint32_t events, mst_error *error);
 void mst_watch_stop(mst_loop *loop, mst_watch *watch);
 

@@ -87,6 +87,13 @@ muster_status mst_format_check(muster_format format, mst_error *error)
     return mst_fail(error, MUSTER_ERR_INVALID, "the format is neither MUSTER_JSON nor MUSTER_TEXT");
 }
 
+muster_status mst_stream_check(const muster_options *options, mst_error *error)
+{
+    if (!options->cuda_stream || options->flags & MUSTER_STREAM)
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_INVALID, "cuda_stream needs MUSTER_STREAM");
+}
+
 muster_status mst_timeout_from(const muster_options *options, int64_t fallback, int64_t *ms,
                                mst_error *error)
 {

@@ -17,6 +17,8 @@ muster_status mst_timeout_check(int64_t ms, mst_error *error);
 
 muster_status mst_format_check(muster_format format, mst_error *error);
 
+muster_status mst_stream_check(const muster_options *options, mst_error *error);
+
 /* The timeout in a blocking call's options, which may hold nothing else. It is `fallback` if they
  * have none, or are bad. */
 muster_status mst_timeout_from(const muster_options *options, int64_t fallback, int64_t *ms,

@@ -26,7 +26,8 @@ typedef struct mst_request_ops {
     void (*cancel)(void *owner, bool abandoned);
     muster_status (*extend)(void *owner, mst_time deadline, mst_error *error);
     /* Optional. `landed` yields OK once they have, and PENDING until then. */
-    muster_status (*layers_ready)(void *owner, uint32_t layers, mst_error *error);
+    muster_status (*layers_ready)(void *owner, uint32_t layers, const muster_options *options,
+                                  mst_error *error);
     muster_status (*layers_landed)(void *owner, uint32_t layers, mst_error *error);
 } mst_request_ops;
 

@@ -9,15 +9,18 @@
 
 #include "base/duration.h"
 #include "base/list.h"
+#include "base/size.h"
 
 #define PREFIX "MUSTER_"
 #define SEPARATORS ",; \t"
 
 enum {
-    NAME_ROOM = 64
+    NAME_ROOM = 64,
+    STAGING_MIN = 1 << 20
 };
 
 const char *const mst_path_names[MST_PATHS] = {"mapped", "ring", "rdma", "packed"};
+const char *const mst_disk_io_names[MST_DISK_IOS] = {"buffered", "direct", "io_uring"};
 
 /* ---- Values ---------------------------------------------------------------------------------- */
 
@@ -68,6 +71,22 @@ static bool parse_level(const char *text, void *field)
         found = find_word(text, strlen(text), others, MST_LEVELS);
     if (found >= 0)
         *(mst_level *)field = (mst_level)found;
+    return found >= 0;
+}
+
+static bool parse_staging(const char *text, void *field)
+{
+    return mst_size_parse(text, field) && *(uint64_t *)field >= STAGING_MIN;
+}
+
+static bool parse_disk_io(const char *text, void *field)
+{
+    static const char *const others[MST_DISK_IOS] = {"plain", "O_DIRECT", "auto"};
+    int found = find_word(text, strlen(text), mst_disk_io_names, MST_DISK_IOS);
+    if (found < 0)
+        found = find_word(text, strlen(text), others, MST_DISK_IOS);
+    if (found >= 0)
+        *(mst_disk_io *)field = (mst_disk_io)found;
     return found >= 0;
 }
 
@@ -130,7 +149,14 @@ const mst_setting mst_setting_table[] = {
      "auto or ucx", FIELD(verdicts_over_ucx)},
     {"HUGE_PAGES", NULL, "yes", "Whether pools that the library allocates ask for huge pages.",
      parse_switch, "yes or no", FIELD(huge_pages)},
-    {"PROGRESS_CPUS", NULL, "", "Where the progress thread runs, if not where muster_open did.",
+    {"STAGING", NULL, "256M",
+     "The host memory through which bytes pass to and from GPUs, disks and stores.", parse_staging,
+     MST_SIZE_EXAMPLES ", of 1M or more", FIELD(staging_bytes)},
+    {"DISK_IO", NULL, "auto", "How disk pools read and write, where that works.", parse_disk_io,
+     "auto, io_uring, direct or buffered", FIELD(disk_io)},
+    {"CUDA_LIBRARY", NULL, "", "The CUDA runtime, if not the one that the process or system has.",
+     parse_text, "the path of a libcudart", FIELD(cuda_library)},
+    {"PROGRESS_CPUS", NULL, "", "Where the library's threads run, if not where muster_open did.",
      parse_cpus, "all, or a list of CPUs such as 3 or 0-3,8", FIELD(progress_cpus)},
     {"ETCD_ENDPOINTS", "ETCD_ENDPOINTS", "", "Where etcd is.", parse_text,
      "a list of addresses such as http://host:2379", FIELD(etcd_endpoints)},

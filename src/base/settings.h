@@ -20,6 +20,16 @@ typedef enum mst_path {
 
 extern const char *const mst_path_names[MST_PATHS];
 
+/* The most that disk pools use, of what works. */
+typedef enum mst_disk_io {
+    MST_BUFFERED,
+    MST_DIRECT,
+    MST_URING,
+    MST_DISK_IOS
+} mst_disk_io;
+
+extern const char *const mst_disk_io_names[MST_DISK_IOS];
+
 enum {
     MST_SETTINGS_MAX = 32
 };
@@ -28,11 +38,14 @@ typedef struct mst_settings {
     /* These are as they were written, or NULL. */
     char *etcd_endpoints, *etcd_prefix, *etcd_user, *etcd_password;
     char *etcd_ca, *etcd_certificate, *etcd_key;
+    char *cuda_library;
 
     int64_t lease_ms, timeout_ms;
     unsigned paths; /* MST_PATH_BITs */
     bool verdicts_over_ucx;
     bool huge_pages;
+    uint64_t staging_bytes;
+    mst_disk_io disk_io;
     cpu_set_t progress_cpus;
     mst_level log;
 

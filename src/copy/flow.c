@@ -4,14 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "copy/host.h"
-
-enum {
-    COPY_SLICE = 512 << 10,
-    DIGEST_SLICE = 256 << 10, /* part of the wire format: both ends must step alike */
-    PACK_ALIGN = 64
-};
-
 /* ---- Building -------------------------------------------------------------------------------- */
 
 mst_part *mst_flow_add(mst_flow *flow)
@@ -61,8 +53,9 @@ static muster_status plan_part(mst_flow *flow, mst_part *part, mst_error *error)
 {
     if (!part->run[MST_FROM].ids || !part->run[MST_TO].ids)
         return mst_fail(error, MUSTER_ERR_INVALID, "the ids of the blocks are missing");
-    unsigned flags =
-        (flow->layered ? MST_PLAN_BY_LAYER : 0) | (flow->verify ? MST_PLAN_BY_BLOCK : 0);
+    unsigned flags = (flow->layered ? MST_PLAN_BY_LAYER : 0) |
+                     (flow->verify ? MST_PLAN_BY_BLOCK : 0) |
+                     (mst_part_by_parcel(part) ? MST_PLAN_BY_PARCEL : 0);
     MST_TRY(mst_plan_build(&part->plan, &part->run[MST_FROM], &part->run[MST_TO], &part->slice,
                            flags, error));
     mst_cursor_start(&part->cursor, &part->plan);
@@ -91,12 +84,22 @@ void mst_flow_free(mst_flow *flow)
         mst_plan_free(&flow->parts[i].plan);
         free(flow->parts[i].digests[MST_FROM]);
         free(flow->parts[i].digests[MST_TO]);
+        free(flow->parts[i].faults);
     }
     for (size_t i = 0; i < flow->kept.size / sizeof(void *); i++)
         free(((void **)(void *)flow->kept.data)[i]);
     mst_buffer_free(&flow->kept);
+    free(flow->fault);
     free(flow->parts);
     *flow = (mst_flow){0};
+}
+
+bool mst_flow_on_host(const mst_flow *flow, mst_end end)
+{
+    for (size_t i = 0; i < flow->count; i++)
+        if (flow->parts[i].info[end]->tier != MUSTER_HOST)
+            return false;
+    return true;
 }
 
 bool mst_flow_uses(const mst_flow *flow, mst_end end, const muster_pool *pool)
@@ -131,6 +134,10 @@ static uint64_t bytes_ready(const mst_flow *flow, const mst_part *part)
     uint32_t layers = flow->ready - MST_MIN(flow->ready, part->slice.from_layer);
     uint64_t end =
         layers >= part->slice.layers ? part->plan.bytes : layers * part->plan.layer_bytes;
+    /* A block is read from disk once, however little of it has been asked for so far. */
+    bool whole = part->info[MST_FROM]->tier == MUSTER_DISK && part->asked > part->cursor.offset;
+    if (flow->paced && !whole)
+        end = MST_MIN(end, part->asked);
     return end - MST_MIN(end, part->cursor.offset);
 }
 
@@ -156,105 +163,71 @@ uint32_t mst_flow_landed(const mst_flow *flow)
 
 /* ---- Moving ---------------------------------------------------------------------------------- */
 
-bool mst_flow_has_ready(mst_flow *flow)
+mst_part *mst_flow_next(mst_flow *flow)
 {
     while (flow->current < flow->count && !bytes_ready(flow, &flow->parts[flow->current]))
         flow->current++;
-    return flow->current < flow->count;
+    return flow->current < flow->count ? &flow->parts[flow->current] : NULL;
+}
+
+bool mst_flow_allow(mst_flow *flow, uint64_t part, uint64_t offset)
+{
+    if (!flow->paced || part >= flow->count || offset > flow->parts[part].plan.bytes)
+        return false;
+    flow->parts[part].asked = MST_MAX(flow->parts[part].asked, offset);
+    flow->current = MST_MIN(flow->current, part);
+    return true;
 }
 
 mst_part *mst_flow_take(mst_flow *flow, uint64_t most, uint64_t *size)
 {
-    if (!mst_flow_has_ready(flow))
+    mst_part *part = mst_flow_next(flow);
+    if (!part)
         return NULL;
-    mst_part *part = &flow->parts[flow->current];
     uint64_t ready = bytes_ready(flow, part);
     *size = MST_MIN(ready, most);
     flow->left -= *size;
     return part;
 }
 
-uint64_t mst_flow_copy(mst_flow *flow)
-{
-    uint64_t size;
-    mst_part *part = mst_flow_take(flow, COPY_SLICE, &size);
-    if (!part)
-        return 0;
-    mst_host_copy(&part->cursor, part->bases[MST_FROM], part->bases[MST_TO], size);
-    part->landed += size;
-    return size;
-}
+/* ---- Blocks that fail ------------------------------------------------------------------------ */
 
-/* A chunk is a row of records, so many small moves still make one message. Each is a label, and
- * from the next multiple of PACK_ALIGN the bytes. */
-typedef struct label {
-    uint32_t part, size;
-} label;
-
-static size_t after_label(size_t at)
+muster_status mst_flow_fault(mst_flow *flow, mst_part *part, size_t item, const mst_error *fault,
+                             mst_error *error)
 {
-    return (at + sizeof(label) + PACK_ALIGN - 1) / PACK_ALIGN * PACK_ALIGN;
-}
-
-size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room, bool streams)
-{
-    size_t used = 0;
-    for (size_t start; (start = after_label(used)) < room;) {
-        uint64_t size;
-        mst_part *part = mst_flow_take(flow, room - start, &size);
-        if (!part)
-            break;
-        label about = {.part = (uint32_t)(part - flow->parts), .size = (uint32_t)size};
-        memset(chunk + used, 0, start - used);
-        memcpy(chunk + used, &about, sizeof about);
-        mst_host_gather(&part->cursor, part->bases[MST_FROM], chunk + start, size, streams);
-        used = start + size;
+    if (!part->faults && !(part->faults = calloc(part->run[MST_TO].count, 1)))
+        return mst_no_memory(error);
+    if (!flow->fault) {
+        if (!(flow->fault = malloc(sizeof *flow->fault)))
+            return mst_no_memory(error);
+        *flow->fault = *fault;
     }
-    return used;
+    if (part->faults[item] == MUSTER_OK)
+        part->faults[item] = fault->status;
+    return MUSTER_OK;
 }
 
-muster_status mst_flow_unpack(mst_flow *flow, mst_reader chunk, mst_error *error)
+static muster_status compare(mst_flow *flow, mst_part *part, mst_error *error)
 {
-    for (size_t whole = chunk.size; chunk.size;) {
-        size_t used = whole - chunk.size;
-        uint32_t index = mst_get_u32(&chunk), size = mst_get_u32(&chunk);
-        mst_get(&chunk, after_label(used) - used - sizeof(label));
-        const void *bytes = mst_get(&chunk, size);
-        mst_part *part = index < flow->count ? &flow->parts[index] : NULL;
-        if (!bytes || !part || size > part->plan.bytes - part->landed)
-            return mst_fail(error, MUSTER_ERR_TRANSPORT, "it sent bytes that were not asked for");
-        mst_host_scatter(&part->cursor, bytes, part->bases[MST_TO], size);
-        part->landed += size;
-        flow->left -= size;
+    const mst_run *to = &part->run[MST_TO];
+    for (size_t item = 0; item < to->count; item++) {
+        if (part->digests[MST_FROM][item] == part->digests[MST_TO][item])
+            continue;
+        mst_error_set(error, MUSTER_ERR_CORRUPT,
+                      "pool \"%s\": block %" PRIu64 " does not match its source", to->pool,
+                      to->ids[item]);
+        MST_TRY(mst_flow_fault(flow, part, item, error, error));
     }
     return MUSTER_OK;
 }
 
-/* ---- Verifying ------------------------------------------------------------------------------- */
-
-bool mst_flow_digest(mst_flow *flow, mst_end end)
+muster_status mst_flow_conclude(mst_flow *flow, mst_error *error)
 {
-    if (!flow->verify || flow->digested[end] == flow->count)
-        return true;
-    mst_part *part = &flow->parts[flow->digested[end]];
-    mst_cursor *cursor = &flow->digesting[end];
-    if (cursor->plan != &part->plan)
-        mst_cursor_start(cursor, &part->plan);
-    uint64_t size = MST_MIN(part->plan.bytes - cursor->offset, DIGEST_SLICE);
-    mst_host_digest(cursor, end, part->bases[end], size, part->digests[end]);
-    flow->digested[end] += cursor->offset == part->plan.bytes;
-    return flow->digested[end] == flow->count;
-}
-
-muster_status mst_flow_compare(const mst_flow *flow, mst_error *error)
-{
-    for (size_t i = 0; flow->verify && i < flow->count; i++) {
-        const mst_run *to = &flow->parts[i].run[MST_TO];
-        for (size_t item = 0; item < to->count; item++)
-            if (mst_part_corrupt(&flow->parts[i], item))
-                return mst_fail(error, MUSTER_ERR_CORRUPT,
-                                "pool \"%s\": block %" PRIu64 " does not match its source",
-                                to->pool, to->ids[item]);
-    }
-    return MUSTER_OK;
+    for (size_t i = 0; flow->verify && i < flow->count; i++)
+        MST_TRY(compare(flow, &flow->parts[i], error));
+    if (!flow->fault)
+        return MUSTER_OK;
+    flow->itemized = true;
+    *error = *flow->fault;
+    return error->status;
 }

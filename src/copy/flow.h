@@ -1,6 +1,6 @@
 /* A flow: all that one rank sends another in one call, or copies within itself. It is a list of
- * parts, one for each move that the two share, and moves a slice at a time. Both ends of a transfer
- * hold the same flow. */
+ * parts, one for each move that the two share. Both ends of a transfer hold the same flow, and each
+ * moves it with a conveyor. */
 #ifndef MST_FLOW_H
 #define MST_FLOW_H
 
@@ -21,8 +21,10 @@ typedef struct mst_part {
     mst_plan plan;
     mst_cursor cursor;
     uint64_t landed; /* bytes of the stream */
+    uint64_t asked;  /* the same, by the receiver of a paced flow */
     uint32_t marked; /* landed layers that a writable offer has been told of */
     uint64_t *digests[2];
+    uint8_t *faults; /* a status for each destination block; NULL while all are good */
 } mst_part;
 
 /* A zeroed flow is empty. Add its parts, then plan it. */
@@ -30,14 +32,16 @@ typedef struct mst_flow {
     mst_part *parts;
     size_t count, room;
     bool layered, verify;
+    bool paced; /* for a sender: it sends only what has been asked for */
 
     uint64_t bytes, left; /* in all, and not yet started */
     uint64_t run_bytes;   /* the mean length of what is contiguous at both ends */
     uint32_t ready;       /* the source's layers that may be read */
     size_t current;       /* the parts before it have nothing ready */
-    size_t digested[2];   /* parts */
-    mst_cursor digesting[2];
-    mst_buffer kept; /* pointers to free */
+    mst_buffer kept;      /* pointers to free */
+
+    mst_error *fault; /* of the first block that failed by itself */
+    bool itemized;    /* it has run to its end, so the blocks without a fault are good */
 } mst_flow;
 
 /* A zeroed part, good until the next is added; or NULL. */
@@ -61,36 +65,45 @@ muster_status mst_get_flow(mst_reader *reader, mst_flow *flow, mst_error *error)
 void mst_put_digests(mst_buffer *buffer, const mst_flow *flow, mst_end end);
 muster_status mst_get_digests(mst_reader *reader, mst_flow *flow, mst_end end, mst_error *error);
 
+/* The faults of one that is itemized. */
+void mst_put_faults(mst_buffer *buffer, const mst_flow *flow);
+muster_status mst_get_faults(mst_reader *reader, mst_flow *flow, mst_error *error);
+
+/* A disk reads and writes whole blocks, so a plan with one at either end goes by parcels. */
+static inline bool mst_part_by_parcel(const mst_part *part)
+{
+    return part->info[MST_FROM]->tier == MUSTER_DISK || part->info[MST_TO]->tier == MUSTER_DISK;
+}
+
+bool mst_flow_on_host(const mst_flow *flow, mst_end end); /* all its pools at that end are */
 bool mst_flow_uses(const mst_flow *flow, mst_end end, const muster_pool *pool);
 void mst_flow_pin(mst_flow *flow, mst_end end, bool pinned); /* keeps our pools at that end BUSY */
 
 /* Whether a part is the first, or has another pool at that end than the part before. */
 bool mst_flow_changes_pool(const mst_flow *flow, size_t index, mst_end end);
 
-bool mst_flow_has_ready(mst_flow *flow);
+mst_part *mst_flow_next(mst_flow *flow); /* the first with bytes ready; or NULL */
 void mst_flow_set_ready(mst_flow *flow, uint32_t layers);
 uint32_t mst_flow_landed(const mst_flow *flow); /* the destination's leading layers */
 uint32_t mst_part_landed(const mst_part *part); /* the same, of the layers in its slice */
 
-/* Takes up to `most` ready bytes of one part, which the caller must move; NULL if none is ready. */
+/* Lets a paced flow send a part's stream up to `offset`. False if it has no such part or place. */
+bool mst_flow_allow(mst_flow *flow, uint64_t part, uint64_t offset);
+
+/* Takes up to `most` ready bytes of the next part, which the caller must move; NULL if none is. */
 mst_part *mst_flow_take(mst_flow *flow, uint64_t most, uint64_t *size);
 
-/* Copies a slice between the two ends' bases. Returns the bytes: 0 if none was ready. */
-uint64_t mst_flow_copy(mst_flow *flow);
+/* Fails one destination block, while the rest go on. Its first fault counts. */
+muster_status mst_flow_fault(mst_flow *flow, mst_part *part, size_t item, const mst_error *fault,
+                             mst_error *error);
 
-/* Gathers what is ready into a chunk, and returns the room used: 0 if nothing was. */
-size_t mst_flow_pack(mst_flow *flow, char *chunk, size_t room, bool streams);
-muster_status mst_flow_unpack(mst_flow *flow, mst_reader chunk, mst_error *error);
+/* Once all has moved and been digested. If any block has failed, or differs from its source, the
+ * flow is itemized and the first such fault is the result. */
+muster_status mst_flow_conclude(mst_flow *flow, mst_error *error);
 
-/* For MUSTER_VERIFY, once all has moved: digests a slice of one end. True when that end is done. */
-bool mst_flow_digest(mst_flow *flow, mst_end end);
-
-/* CORRUPT, naming the first block, if the two ends' digests differ. */
-muster_status mst_flow_compare(const mst_flow *flow, mst_error *error);
-
-static inline bool mst_part_corrupt(const mst_part *part, size_t item)
+static inline muster_status mst_part_item(const mst_part *part, size_t item)
 {
-    return part->digests[MST_FROM][item] != part->digests[MST_TO][item];
+    return part->faults ? part->faults[item] : MUSTER_OK;
 }
 
 #endif

@@ -111,3 +111,25 @@ muster_status mst_get_digests(mst_reader *reader, mst_flow *flow, mst_end end, m
     }
     return MUSTER_OK;
 }
+
+void mst_put_faults(mst_buffer *buffer, const mst_flow *flow)
+{
+    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
+        mst_put_blob(buffer, part->faults, part->faults ? part->run[MST_TO].count : 0);
+}
+
+muster_status mst_get_faults(mst_reader *reader, mst_flow *flow, mst_error *error)
+{
+    for (mst_part *part = flow->parts; part != flow->parts + flow->count; part++) {
+        mst_reader faults = mst_get_blob(reader);
+        if (reader->failed || part->faults ||
+            (faults.size && faults.size != part->run[MST_TO].count))
+            return malformed(error);
+        if (faults.size && !(part->faults = malloc(faults.size)))
+            return mst_no_memory(error);
+        for (size_t i = 0; i < faults.size; i++)
+            part->faults[i] = faults.data[i] ? mst_failure_from((uint8_t)faults.data[i]) : 0;
+    }
+    flow->itemized = true;
+    return MUSTER_OK;
+}

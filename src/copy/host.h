@@ -4,7 +4,11 @@
 #ifndef MST_HOST_H
 #define MST_HOST_H
 
-#include "layout/plan.h"
+#include "copy/kernel.h"
+
+enum {
+    MST_DIGEST_STEP = 256 << 10 /* part of the wire format */
+};
 
 void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size);
 /* What is packed stays in the cache, unless `streams`. */
@@ -12,9 +16,12 @@ void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64
                      bool streams);
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size);
 
+/* Any of the three. */
+void mst_host_run(mst_copy_job job, bool streams);
+
 /* Adds the bytes at one end of a MST_PLAN_BY_BLOCK plan to `digests`, one for each destination
- * block. The two ends get equal digests from equal bytes if both go in steps of the same sizes. */
-void mst_host_digest(mst_cursor *cursor, mst_end end, char *const *bases, uint64_t size,
-                     uint64_t *digests);
+ * block. Equal bytes give equal digests if calls end only with a parcel, or at a multiple of
+ * MST_DIGEST_STEP in the stream. */
+void mst_host_digest(mst_copy_job job, mst_end end, uint64_t *digests);
 
 #endif

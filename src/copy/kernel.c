@@ -37,12 +37,6 @@ typedef struct lane {
     bool streams;              /* not if the runs are short, and start or end within a line */
 } lane;
 
-INLINE char *start_of(const mst_copy_job *job, const mst_piece *piece, mst_end end)
-{
-    char *const *bases = job->bases[end];
-    return job->packed[end] ? bases[0] + job->done : bases[piece->base[end]] + piece->offset[end];
-}
-
 INLINE size_t skip_of(const mst_copy_job *job, const mst_piece *piece, mst_end end)
 {
     return !job->packed[end] && piece->count > 1 ? piece->stride[end] - piece->bytes : 0;
@@ -53,8 +47,8 @@ INLINE bool take_piece(mst_copy_job *job, lane *next)
     mst_piece piece;
     if (!mst_cursor_next(job->cursor, MST_MIN(job->size - job->done, PIECE_MAX), &piece))
         return false;
-    *next = (lane){.to = start_of(job, &piece, MST_TO),
-                   .from = start_of(job, &piece, MST_FROM),
+    *next = (lane){.to = mst_job_start(job, &piece, MST_TO),
+                   .from = mst_job_start(job, &piece, MST_FROM),
                    .left = piece.bytes,
                    .bytes = piece.bytes,
                    .runs = piece.count,

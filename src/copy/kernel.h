@@ -13,6 +13,16 @@ typedef struct mst_copy_job {
     uint64_t done;  /* 0 at first */
 } mst_copy_job;
 
+/* Where the job's next piece starts. */
+static inline char *mst_job_start(const mst_copy_job *job, const mst_piece *piece, mst_end end)
+{
+    char *const *bases = job->bases[end];
+    if (job->packed[end])
+        return bases[0] + job->done;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a staged block's base lies before its memory */
+    return (char *)((uintptr_t)bases[piece->base[end]] + piece->offset[end]);
+}
+
 typedef struct mst_kernel {
     const char *name;
     bool (*usable)(void);

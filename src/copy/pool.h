@@ -1,17 +1,18 @@
-/* A pool: a shape with memory behind it. */
+/* A pool: a shape with memory, or a file, behind it. */
 #ifndef MST_POOL_H
 #define MST_POOL_H
 
-#include "base/list.h"
 #include "base/segment.h"
-#include "base/settings.h"
-#include "layout/shape.h"
+#include "copy/disk.h"
+#include "copy/tiers.h"
 
 /* What others need to know of a pool. */
 typedef struct mst_pool_info {
     char name[MST_NAME_MAX + 1];
     uint64_t id; /* random: another pool of the same name has another */
+    muster_tier tier;
     bool hidden;
+    bool registered; /* on a GPU, and UCX can reach it there */
     mst_shape shape;
     mst_segment_key segment; /* if its memory can be mapped */
 } mst_pool_info;
@@ -19,11 +20,26 @@ typedef struct mst_pool_info {
 void mst_put_pool_info(mst_buffer *buffer, const mst_pool_info *info);
 muster_status mst_get_pool_info(mst_reader *reader, mst_pool_info *info, mst_error *error);
 
+const char *mst_tier_name(muster_tier tier);
+
+typedef enum mst_pinning {
+    MST_UNTRIED,
+    MST_PAGEABLE,
+    MST_PINNED, /* by its owner */
+    MST_PINNED_BY_US
+} mst_pinning;
+
 struct muster_pool {
     mst_pool_info info;
-    char **bases;
-    mst_segment segment; /* the library's memory, */
-    char *unshared;      /* or that, where no shared memory was to be had */
+    mst_tiers *tiers;
+    char **bases;   /* on disk, addresses that no memory has: they only tell blocks apart */
+    bool allocated; /* by the library */
+    size_t steps;   /* of conveyors, and whatever else must end before it can go */
+
+    mst_segment segment; /* the library's host memory, if shared memory was to be had */
+    mst_pinning pinning;
+    int device;
+    mst_disk *disk;
 
     /* For the modules above. */
     muster *worker;
@@ -32,9 +48,28 @@ struct muster_pool {
     struct mst_region *region;
 };
 
-/* Outside the loop, since allocating takes a while. */
-muster_status mst_pool_create(const muster_pool_params *params, const mst_settings *settings,
+/* Outside the loop, since these take a while. */
+muster_status mst_pool_create(const muster_pool_params *params, mst_tiers *tiers,
                               muster_pool **pool, mst_error *error);
 void mst_pool_destroy(muster_pool *pool);
+
+/* For mst_loop_wait: nothing that the library began is still at work on it. */
+bool mst_pool_idle(void *pool);
+
+/* What differs between tiers. `close` also takes a pool that `open` has failed on. */
+typedef struct mst_tier_ops {
+    const char *name;
+    muster_status (*open)(muster_pool *pool, const muster_pool_params *params, mst_error *error);
+    void (*close)(muster_pool *pool);
+} mst_tier_ops;
+
+extern const mst_tier_ops mst_host_tier, mst_device_tier;
+
+/* Outside the loop, for a host pool once the tiers have a home. The library's own memory is pinned
+ * if it can be; the caller's is only looked at. */
+mst_pinning mst_pool_pin(const muster_pool *pool);
+
+/* What kind of memory a pool's bases lead to, and on which GPU. INVALID if they differ in that. */
+muster_status mst_pool_examine(const muster_pool *pool, mst_cuda_pointer *kind, mst_error *error);
 
 #endif

@@ -9,7 +9,9 @@
 #include "base/params.h"
 
 enum {
-    TRANSFER_FLAGS = MUSTER_PER_RANK | MUSTER_VERIFY | MUSTER_QUEUE,
+    TRANSFER_FLAGS = MUSTER_PER_RANK | MUSTER_STREAM | MUSTER_VERIFY | MUSTER_QUEUE,
+    OFFER_FLAGS = MUSTER_PER_RANK | MUSTER_STREAM | MUSTER_QUEUE | MUSTER_LAYERED | MUSTER_WRITABLE,
+    LOCAL_FLAGS = MUSTER_STREAM | MUSTER_QUEUE, /* each rank's own business */
     PEER_FLAGS = TRANSFER_FLAGS | MUSTER_PEER_RANK | MUSTER_MORE,
     LEAST_LIST = 20 /* bytes */
 };
@@ -22,8 +24,7 @@ static const struct {
     [MST_CALL_COPY] = {"copy", TRANSFER_FLAGS | MUSTER_LAYERED, false, true},
     [MST_CALL_ONBOARD] = {"onboard", PEER_FLAGS, true, true},
     [MST_CALL_OFFLOAD] = {"offload", PEER_FLAGS | MUSTER_LAYERED, true, true},
-    [MST_CALL_OFFER] = {"offer", MUSTER_PER_RANK | MUSTER_QUEUE | MUSTER_LAYERED | MUSTER_WRITABLE,
-                        false, false},
+    [MST_CALL_OFFER] = {"offer", OFFER_FLAGS, false, false},
     [MST_CALL_CONNECT] = {"connect", MUSTER_QUEUE, true, false},
     [MST_CALL_DISCONNECT] = {"disconnect", 0, true, false},
     [MST_CALL_CARD] = {"group_card", 0, false, false},
@@ -38,7 +39,7 @@ static const struct {
     {MUSTER_PER_RANK, "MUSTER_PER_RANK"}, {MUSTER_PEER_RANK, "MUSTER_PEER_RANK"},
     {MUSTER_VERIFY, "MUSTER_VERIFY"},     {MUSTER_QUEUE, "MUSTER_QUEUE"},
     {MUSTER_LAYERED, "MUSTER_LAYERED"},   {MUSTER_WRITABLE, "MUSTER_WRITABLE"},
-    {MUSTER_MORE, "MUSTER_MORE"},
+    {MUSTER_MORE, "MUSTER_MORE"},         {MUSTER_STREAM, "MUSTER_STREAM"},
 };
 
 const char *mst_call_name(mst_call_kind kind)
@@ -87,9 +88,7 @@ static muster_status take_options(mst_call *call, const muster_options *options,
     call->ticket = options->ticket ? options->ticket : call->ticket;
     if ((options->first_layer || options->layers) && !moves)
         return senseless(call, "a range of layers", error);
-    if (options->cuda_stream)
-        return mst_fail(error, MUSTER_ERR_UNSUPPORTED, "muster %s has no GPU pools, so no streams",
-                        muster_version());
+    MST_TRY(mst_stream_check(options, error));
     return check_flags(call, error);
 }
 
@@ -304,7 +303,7 @@ uint64_t mst_call_fingerprint(const mst_call *call, bool own)
     if (call->spoiled)
         return 0;
     bool uniform = !(call->flags & MUSTER_PER_RANK);
-    uint32_t shared = uniform ? ~MUSTER_QUEUE : MUSTER_PER_RANK | MUSTER_MORE | MUSTER_WRITABLE;
+    uint32_t shared = uniform ? ~LOCAL_FLAGS : MUSTER_PER_RANK | MUSTER_MORE | MUSTER_WRITABLE;
     const uint64_t numbers[] = {call->kind,
                                 call->flags & shared,
                                 own,
@@ -351,6 +350,6 @@ void mst_put_call_text(mst_buffer *buffer, const mst_call *call)
         mst_put_text(buffer, ", first_layer %" PRIu32 ", layers %" PRIu32, call->layers.first,
                      call->layers.count);
     for (size_t i = 0; i < MST_COUNT(flag_names); i++)
-        if (call->flags & flag_names[i].flag & ~MUSTER_QUEUE)
+        if (call->flags & flag_names[i].flag & ~LOCAL_FLAGS)
             mst_put_text(buffer, ", %s", flag_names[i].name);
 }

@@ -37,6 +37,7 @@ muster_status mst_driven_check(const muster_group *group, const mst_call *call, 
 {
     const char *what = call->kind == MST_CALL_ALLGATHER ? "muster_allgather"
                        : call->flags & MUSTER_LAYERED   ? "MUSTER_LAYERED"
+                       : call->flags & MUSTER_STREAM    ? "MUSTER_STREAM"
                        : call->flags & MUSTER_PEER_RANK ? "MUSTER_PEER_RANK"
                        : call->flags & MUSTER_PER_RANK  ? "MUSTER_PER_RANK"
                                                         : NULL;

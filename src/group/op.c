@@ -48,6 +48,7 @@ static void stop(mst_op *op)
 {
     mst_list_remove(&op->after.node);
     mst_list_remove(&op->behind);
+    mst_marks_drop(&op->marks);
     if (op->state == MST_RUNNING && op->class->stop) {
         op->state = MST_STOPPING;
         op->class->stop(op);
@@ -111,7 +112,8 @@ static void start(mst_op *op, const mst_verdict *before)
 
 void mst_op_pass(mst_op *op)
 {
-    if (op->state == MST_GATED && !mst_listed(&op->after.node) && !mst_listed(&op->behind))
+    if (op->state == MST_GATED && !mst_listed(&op->after.node) && !mst_listed(&op->behind) &&
+        !op->marks.start)
         start(op, NULL);
 }
 
@@ -135,6 +137,7 @@ static void finish(mst_op *op, const mst_verdict *verdict, muster_status status,
     if (!op->let_go && op->class->let_go)
         op->class->let_go(op);
     op->let_go = true;
+    mst_marks_drop(&op->marks);
     mst_timer_stop(loop_of(op), &op->timer);
     muster_request *request = op->request;
     op->request = NULL;
@@ -236,7 +239,9 @@ void mst_op_decide(mst_op *op, const mst_verdict *verdict)
 static void time_out(mst_op *op)
 {
     const char *what = NULL;
-    if (op->state == MST_GATED)
+    if (op->marks.start || op->marks.first)
+        what = "the work on its CUDA stream";
+    else if (op->state == MST_GATED)
         what = mst_listed(&op->behind) ? "a connect before it" : "the request that it is to follow";
     else if (op->class->waits_for)
         what = op->class->waits_for(op);
@@ -287,16 +292,15 @@ static muster_status extend(void *owner, mst_time deadline, mst_error *error)
     return MUSTER_OK;
 }
 
-static muster_status layers_ready(void *owner, uint32_t layers, mst_error *error)
+static muster_status layers_ready(void *owner, uint32_t layers, const muster_options *options,
+                                  mst_error *error)
 {
     mst_op *op = owner;
     if (op->call.spoiled)
         return MUSTER_OK; /* the request will tell */
     if (!(op->call.flags & MUSTER_LAYERED))
         return mst_fail(error, MUSTER_ERR_INVALID, "the request was made without MUSTER_LAYERED");
-    op->ready = MST_MAX(op->ready, layers);
-    op->class->layers_ready(op);
-    return MUSTER_OK;
+    return mst_marks_add(op, layers, options, error);
 }
 
 static muster_status layers_landed(void *owner, uint32_t layers, mst_error *error)
@@ -354,10 +358,20 @@ static mst_op *create(muster_group *group, const mst_call *call, const muster_op
     return op;
 }
 
-static void open_gates(mst_op *op, muster_request *after)
+static muster_status prepare(mst_op *op, const muster_options *options, mst_error *error)
 {
+    if (op->class->prepare)
+        MST_TRY(op->class->prepare(op, error));
+    if (options && options->flags & MUSTER_STREAM)
+        MST_TRY(mst_marks_gate(op, options->cuda_stream, error));
+    return MUSTER_OK;
+}
+
+static void open_gates(mst_op *op, const muster_options *options)
+{
+    muster_request *after = options ? options->after : NULL;
     mst_error error;
-    if (!op->call.spoiled && op->class->prepare && op->class->prepare(op, &error))
+    if (!op->call.spoiled && prepare(op, options, &error))
         mst_op_fail(op, &error);
     else if (after && after->status == MUSTER_PENDING)
         mst_list_append(&after->listeners, &op->after.node);
@@ -391,6 +405,6 @@ muster_status mst_op_submit(muster_group *group, mst_call *call, const mst_error
     if (refusal)
         mst_op_fail(op, refusal);
     else
-        open_gates(op, options ? options->after : NULL);
+        open_gates(op, options);
     return MUSTER_OK;
 }

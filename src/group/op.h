@@ -9,6 +9,7 @@
 #include "base/request.h"
 #include "group/ballot.h"
 #include "group/call.h"
+#include "group/marks.h"
 #include "group/verdict.h"
 #include "peer/peer.h"
 
@@ -40,7 +41,7 @@ typedef struct mst_op_class {
 } mst_op_class;
 
 typedef enum mst_op_state {
-    MST_GATED, /* behind its `after`, or a connect */
+    MST_GATED, /* behind its `after`, its stream, or a connect */
     MST_RUNNING,
     MST_STOPPING,
     MST_VOTING
@@ -70,6 +71,7 @@ struct mst_op {
     bool awaits_driver; /* a stage before the first, in which the driver waits for `after` */
     uint32_t ready;     /* layers, by muster_layers_ready */
 
+    mst_marks marks;
     mst_listener after;
     mst_list behind; /* in the queue of a connect */
     mst_timer timer;

@@ -92,12 +92,12 @@ static bool may_find_gap(mst_op *op)
 
 /* ---- MOVE ------------------------------------------------------------------------------------ */
 
-static void report_corrupt(mst_op *op, const mst_flow *flow)
+static void report_faults(mst_op *op, const mst_flow *flow)
 {
     for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
         for (size_t item = 0; item < part->run[MST_TO].count; item++)
-            if (mst_part_corrupt(part, item))
-                mst_report_item(&op->report, part->list, item, MUSTER_ERR_CORRUPT);
+            if (mst_part_item(part, item) != MUSTER_OK)
+                mst_report_item(&op->report, part->list, item, mst_part_item(part, item));
 }
 
 static void arrive(mst_transfer *self)
@@ -114,8 +114,8 @@ void mst_trip_end(mst_trip *trip, const mst_error *result)
     mst_op *op = &trip->transfer->op;
     trip->travelling = false;
     if (result && op->state == MST_RUNNING) {
-        if (result->status == MUSTER_ERR_CORRUPT && trip->flow.verify) {
-            report_corrupt(op, &trip->flow);
+        if (trip->flow.itemized) {
+            report_faults(op, &trip->flow);
             mst_op_blemish(op, result);
         } else {
             mst_op_fail(op, result);

@@ -35,7 +35,10 @@ typedef struct mst_trip {
     bool travelling;
     mst_flow flow;
     union {
-        mst_task copy;
+        struct {
+            mst_task task;
+            mst_conveyor conveyor;
+        } copy;
         mst_pull pull;
         mst_push push;
     };

@@ -10,39 +10,52 @@ static mst_site *site_of(const mst_trip *trip)
 
 /* ---- Within this process --------------------------------------------------------------------- */
 
+static void drain_copy(mst_task *task)
+{
+    mst_trip *trip = MST_OWNER(task, mst_trip, copy.task);
+    if (!mst_conveyor_stop(&trip->copy.conveyor))
+        return;
+    mst_task_cancel(task);
+    mst_trip_end(trip, NULL);
+}
+
+static void stop_copy(mst_trip *trip, const mst_error *why)
+{
+    (void)why;
+    trip->copy.task.run = drain_copy;
+    drain_copy(&trip->copy.task);
+}
+
 static void copy_slice(mst_task *task)
 {
-    mst_trip *trip = MST_OWNER(task, mst_trip, copy);
+    mst_trip *trip = MST_OWNER(task, mst_trip, copy.task);
     mst_site *site = site_of(trip);
-    mst_flow *flow = &trip->flow;
-    uint64_t bytes = mst_flow_copy(flow);
-    site->stats.bytes_copied += bytes;
+    mst_error error;
+    muster_status status = mst_conveyor_run(&trip->copy.conveyor, &error);
+    site->stats.bytes_copied += mst_conveyor_take_landed(&trip->copy.conveyor);
     mst_loop_notify(site->loop);
-    if (flow->left && !bytes)
+    if (status == MUSTER_PENDING)
         return;
-    if (flow->left || !mst_flow_digest(flow, MST_FROM) || !mst_flow_digest(flow, MST_TO)) {
-        mst_task_post_slice(site->loop, task);
+    if (status != MUSTER_OK && !trip->flow.itemized) {
+        mst_op_fail(&trip->transfer->op, &error); /* which stops this trip too */
         return;
     }
-    mst_error error;
-    mst_trip_end(trip, mst_flow_compare(flow, &error) ? &error : NULL);
+    mst_task_cancel(task);
+    mst_trip_end(trip, status == MUSTER_OK ? NULL : &error);
 }
 
 static muster_status start_copy(mst_trip *trip, mst_error *error)
 {
     (void)error;
-    trip->copy.run = copy_slice;
+    mst_site *site = site_of(trip);
+    trip->copy.task.run = copy_slice;
+    mst_conveyor_init(&trip->copy.conveyor, &trip->flow,
+                      (mst_step_terms){.tiers = &site->tiers, .wake = &trip->copy.task});
     mst_flow_pin(&trip->flow, MST_FROM, true);
     mst_flow_pin(&trip->flow, MST_TO, true);
     mst_flow_set_ready(&trip->flow, trip->transfer->op.ready);
-    mst_task_post_slice(site_of(trip)->loop, &trip->copy);
+    mst_task_post_slice(site->loop, &trip->copy.task);
     return MUSTER_OK;
-}
-
-static void stop_copy(mst_trip *trip, const mst_error *why)
-{
-    mst_task_cancel(&trip->copy);
-    mst_trip_end(trip, why);
 }
 
 const mst_trip_ops mst_local_trip = {start_copy, stop_copy};
@@ -52,12 +65,12 @@ void mst_trip_set_ready(mst_trip *trip, uint32_t layers)
     if (trip->ops != &mst_local_trip || !trip->travelling)
         return;
     mst_flow_set_ready(&trip->flow, layers);
-    mst_task_post_slice(site_of(trip)->loop, &trip->copy);
+    mst_task_post_slice(site_of(trip)->loop, &trip->copy.task);
 }
 
 void mst_trip_free(mst_trip *trip)
 {
-    if (trip->ops == &mst_local_trip && trip->copy.run) {
+    if (trip->ops == &mst_local_trip && trip->copy.task.run) {
         mst_flow_pin(&trip->flow, MST_FROM, false);
         mst_flow_pin(&trip->flow, MST_TO, false);
     }

@@ -71,3 +71,25 @@ bool mst_cursor_next(mst_cursor *cursor, uint64_t most, mst_piece *piece)
     pass_runs(cursor, stretch, runs);
     return true;
 }
+
+void mst_cursor_skip(mst_cursor *cursor, uint64_t size)
+{
+    for (mst_piece piece; mst_cursor_next(cursor, size, &piece);)
+        size -= piece.bytes * piece.count;
+}
+
+mst_parcel mst_cursor_parcel(const mst_cursor *cursor)
+{
+    const mst_plan *plan = cursor->plan;
+    const mst_stretch *stretch = &plan->stretches[cursor->turn[plan->list_loop]];
+    uint64_t bytes = plan->ragged ? plan->unit * stretch->steps : plan->unit, behind = cursor->cut;
+    for (unsigned level = 0; level < plan->loop_count && level < plan->list_loop; level++) {
+        behind += cursor->turn[level] * bytes;
+        bytes *= extent_of(&plan->loops[level], stretch);
+    }
+    return (mst_parcel){.offset = {stretch->offset[MST_FROM], stretch->offset[MST_TO]},
+                        .tokens = bytes / (plan->bytes / plan->tokens),
+                        .bytes = bytes,
+                        .left = bytes - behind,
+                        .item = stretch->item};
+}

@@ -81,7 +81,8 @@ static void find_origin(mst_plan *plan, draft *d)
 
 static bool continues(const draft *d, const mst_stretch *last, const mst_stretch *next)
 {
-    return next->offset[MST_FROM] ==
+    return !(d->flags & MST_PLAN_BY_PARCEL) &&
+           next->offset[MST_FROM] ==
                last->offset[MST_FROM] + last->steps * d->step_stride[MST_FROM] &&
            next->offset[MST_TO] == last->offset[MST_TO] + last->steps * d->step_stride[MST_TO] &&
            (next->item == last->item || !(d->flags & MST_PLAN_BY_BLOCK));
@@ -195,15 +196,17 @@ static void order_loops(const mst_plan *plan, const draft *d, nest *loops)
 {
     const mst_shape *to = d->shape[MST_TO];
     struct level layers = level_along(d, MST_LAYER, d->slice->layers);
-    if (goes_by_layer(d))
+    bool by_parcel = d->flags & MST_PLAN_BY_PARCEL;
+    if (goes_by_layer(d) && !by_parcel)
         layers.weight = OUTERMOST;
     struct level steps = {
         .loop = {common_steps(plan), {d->step_stride[MST_FROM], d->step_stride[MST_TO]}},
         .weight = MST_MIN(d->step_stride[MST_TO], INT64_MAX)};
     /* In a pool of one block, that block's stride says nothing. */
     uint64_t blocks = to->extent[MST_BLOCK] > 1 ? to->stride[MST_BLOCK] : 0;
-    struct level list = {
-        .loop.extent = plan->stretch_count, .weight = MST_MAX(blocks, steps.weight), .lists = true};
+    struct level list = {.loop.extent = plan->stretch_count,
+                         .weight = by_parcel ? OUTERMOST : MST_MAX(blocks, steps.weight),
+                         .lists = true};
 
     loops->count = 0;
     add_level(loops, level_along(d, MST_HEAD, d->slice->heads));
@@ -286,7 +289,8 @@ static void set_loops(mst_plan *plan, const draft *d)
 {
     nest loops;
     order_loops(plan, d, &loops);
-    if (d->slice->layers == 1 || loops.levels[loops.count - 1].layers)
+    if (!(d->flags & MST_PLAN_BY_PARCEL) &&
+        (d->slice->layers == 1 || loops.levels[loops.count - 1].layers))
         plan->layer_bytes = plan->bytes / d->slice->layers;
     plan->unit = d->shape[MST_TO]->head_bytes;
     merge_loops(plan, &loops);

@@ -10,7 +10,8 @@
 
 enum {
     MST_PLAN_BY_LAYER = 1 << 0, /* the stream goes layer by layer */
-    MST_PLAN_BY_BLOCK = 1 << 1  /* no piece reaches into two destination blocks */
+    MST_PLAN_BY_BLOCK = 1 << 1, /* no piece reaches into two destination blocks */
+    MST_PLAN_BY_PARCEL = 1 << 2 /* the stream goes parcel by parcel; this outranks the layers */
 };
 
 typedef enum mst_end {
@@ -82,5 +83,17 @@ void mst_cursor_start(mst_cursor *cursor, const mst_plan *plan);
 /* Steps over the next piece, of `most` bytes at most in all; it cuts a run if it must. False at
  * the end, or if `most` is 0. */
 bool mst_cursor_next(mst_cursor *cursor, uint64_t most, mst_piece *piece);
+void mst_cursor_skip(mst_cursor *cursor, uint64_t size);
+
+/* All that goes from one source block to one destination block. */
+typedef struct mst_parcel {
+    uint64_t offset[2]; /* of its first cell */
+    uint64_t tokens;
+    uint64_t bytes, left; /* in all, and from the cursor on */
+    size_t item;
+} mst_parcel;
+
+/* The one that a cursor is in, before the end of a MST_PLAN_BY_PARCEL plan. */
+mst_parcel mst_cursor_parcel(const mst_cursor *cursor);
 
 #endif

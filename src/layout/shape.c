@@ -230,6 +230,18 @@ static muster_status set_strides(mst_shape *shape, const mst_axis order[MST_AXES
     return MUSTER_OK;
 }
 
+/* On disk a block lies in one piece, whatever the order and strides of the pool that it mirrors. */
+static muster_status pack_blocks(mst_shape *shape, mst_axis order[MST_AXES], mst_error *error)
+{
+    for (int i = MST_AXES - 1; i > 0; i--) {
+        if (order[i] == MST_BLOCK) {
+            order[i] = order[i - 1];
+            order[i - 1] = MST_BLOCK;
+        }
+    }
+    return set_strides(shape, order, &(muster_pool_params){0}, error);
+}
+
 muster_status mst_shape_init(mst_shape *shape, const muster_pool_params *params, mst_error *error)
 {
     *shape = (mst_shape){
@@ -246,7 +258,8 @@ muster_status mst_shape_init(mst_shape *shape, const muster_pool_params *params,
     MST_TRY(
         parse_order(params->order && *params->order ? params->order : DEFAULT_ORDER, order, error));
     MST_TRY(set_bases(shape, order, params->bases ? params->base_count : 1, error));
-    MST_TRY(set_strides(shape, order, params, error));
+    MST_TRY(params->tier == MUSTER_DISK ? pack_blocks(shape, order, error)
+                                        : set_strides(shape, order, params, error));
     return measure(shape, error);
 }
 

@@ -37,6 +37,13 @@ static inline bool mst_shape_placed(const mst_shape *shape)
     return shape->place.total_layers != 0;
 }
 
+/* The bytes in the cells of one block. */
+static inline uint64_t mst_block_bytes(const mst_shape *shape)
+{
+    return shape->extent[MST_LAYER] * shape->extent[MST_KV] * shape->extent[MST_TOKEN] *
+           shape->extent[MST_HEAD] * shape->head_bytes;
+}
+
 /* Refuses sizes that overflow, and strides under which two cells share a byte. */
 muster_status mst_shape_init(mst_shape *shape, const muster_pool_params *params, mst_error *error);
 

@@ -20,11 +20,20 @@ struct mst_window {
     } bases[];
 };
 
-static ucs_status_t add_stretch(mst_region *region, char *base, size_t size)
+bool mst_link_reaches_gpus(const mst_link *link)
+{
+    ucp_context_attr_t about = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+    return ucp_context_query(link->context, &about) == UCS_OK &&
+           about.memory_types & UINT64_C(1) << UCS_MEMORY_TYPE_CUDA;
+}
+
+static ucs_status_t add_stretch(mst_region *region, char *base, size_t size, bool on_gpu)
 {
     ucp_context_h context = region->link->context;
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                 (on_gpu ? UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE : 0),
+                                   .memory_type = UCS_MEMORY_TYPE_CUDA,
                                    .address = base,
                                    .length = size};
     ucs_status_t status = ucp_mem_map(context, &params, &region->handles[region->count]);
@@ -42,7 +51,7 @@ static ucs_status_t add_stretch(mst_region *region, char *base, size_t size)
 }
 
 muster_status mst_region_create(mst_link *link, char *const *bases, size_t count, size_t size,
-                                mst_region **result, mst_error *error)
+                                bool on_gpu, mst_region **result, mst_error *error)
 {
     mst_region *region = calloc(1, sizeof *region + count * sizeof region->handles[0]);
     if (!region)
@@ -51,7 +60,7 @@ muster_status mst_region_create(mst_link *link, char *const *bases, size_t count
     mst_put_u64(&region->keys, count);
     mst_put_u64(&region->keys, size);
     for (size_t i = 0; i < count; i++) {
-        ucs_status_t status = add_stretch(region, bases[i], size);
+        ucs_status_t status = add_stretch(region, bases[i], size, on_gpu);
         if (status != UCS_OK) {
             mst_region_destroy(region);
             return mst_fail(error, MUSTER_ERR_TRANSPORT,
@@ -147,7 +156,9 @@ void mst_read(mst_reads *reads, const mst_window *window, size_t base, uint64_t 
     if (reads->failed)
         return;
     ucp_request_param_t params = {.op_attr_mask =
-                                      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                                      (reads->on_gpu ? UCP_OP_ATTR_FIELD_MEMORY_TYPE : 0),
+                                  .memory_type = UCS_MEMORY_TYPE_CUDA,
                                   .cb.send = on_read,
                                   .user_data = reads};
     reads->pending++; /* first: the callback can run within the call */

@@ -5,11 +5,13 @@
 
 #include "link/link.h"
 
+bool mst_link_reaches_gpus(const mst_link *link); /* UCX was built with CUDA, and has found it */
+
 /* Our memory, registered: `count` stretches of `size` bytes. */
 typedef struct mst_region mst_region;
 
 muster_status mst_region_create(mst_link *link, char *const *bases, size_t count, size_t size,
-                                mst_region **region, mst_error *error);
+                                bool on_gpu, mst_region **region, mst_error *error);
 void mst_region_destroy(mst_region *region);
 void mst_put_region(mst_buffer *buffer, const mst_region *region);
 
@@ -26,6 +28,7 @@ void mst_window_close(mst_window *window); /* once its reads have drained */
 typedef struct mst_reads {
     mst_task drained;
     size_t pending;
+    bool on_gpu; /* where the next one lands */
     bool failed;
     mst_conn *conn;
 } mst_reads;

@@ -192,12 +192,11 @@ void mst_fill_advance(mst_fill *fill, mst_flow *flow)
     }
 }
 
-void mst_fill_fail(mst_fill *fill, const mst_flow *flow, muster_status why)
+void mst_fill_fail(mst_fill *fill, const mst_flow *flow)
 {
-    bool only_corrupt = why == MUSTER_ERR_CORRUPT && flow->verify;
     for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
         for (size_t i = 0; i < part->run[MST_TO].count; i++)
-            if (!only_corrupt || mst_part_corrupt(part, i))
+            if (!flow->itemized || mst_part_item(part, i) != MUSTER_OK)
                 set_block(fill, part, i, 0, part->slice.layers, false);
 }
 

@@ -16,11 +16,11 @@ muster_status mst_fill_init(mst_fill *fill, const mst_lots *lots, mst_error *err
 void mst_fill_free(mst_fill *fill);
 
 /* For a flow that is admitted by the lots, and planned. Beginning unmarks all that it writes, and
- * advancing marks the layers that have landed. Failing unmarks it again; for CORRUPT, only the
- * blocks that are. */
+ * advancing marks the layers that have landed. Failing unmarks it again; if it is itemized, only
+ * the blocks that failed. */
 muster_status mst_fill_begin(mst_fill *fill, const mst_flow *flow, mst_error *error);
 void mst_fill_advance(mst_fill *fill, mst_flow *flow);
-void mst_fill_fail(mst_fill *fill, const mst_flow *flow, muster_status why);
+void mst_fill_fail(mst_fill *fill, const mst_flow *flow);
 
 bool mst_fill_has_block(const mst_fill *fill, size_t list, size_t item);
 uint32_t mst_fill_layers(const mst_fill *fill); /* the leading ones that every block has */

@@ -34,11 +34,10 @@ static void stop(inbound *self, const mst_error *why)
 
 static void answer(inbound *self)
 {
-    if (self->pull.error.status == MUSTER_ERR_CORRUPT && self->flow.verify) {
+    if (self->flow.itemized) {
         mst_buffer *body = mst_link_draft(self->pull.site->link);
-        mst_put_digests(body, &self->flow, MST_FROM);
-        mst_put_digests(body, &self->flow, MST_TO);
-        mst_port_send(&self->port, MST_DIGESTS, body);
+        mst_put_faults(body, &self->flow);
+        mst_port_send(&self->port, MST_FAULTS, body);
     }
     mst_port_close(&self->port, &self->pull.error);
 }

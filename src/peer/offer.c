@@ -36,7 +36,7 @@ void mst_offer_close(mst_offer *offer)
 void mst_offer_written(mst_offer *offer, const mst_flow *flow, muster_status result)
 {
     if (flow && result != MUSTER_OK)
-        mst_fill_fail(&offer->fill, flow, result);
+        mst_fill_fail(&offer->fill, flow);
     close_if_drained(offer);
 }
 

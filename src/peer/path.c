@@ -17,12 +17,28 @@ unsigned mst_paths_open(const mst_site *site, const mst_reach *reach)
     return open;
 }
 
-mst_path mst_path_choose(unsigned open, bool mappable, uint64_t run_bytes)
+/* Only the CPU can make digests. */
+static bool nic_reaches(const mst_pool_info *pool, bool verify)
 {
-    if (!mappable)
+    return pool->tier == MUSTER_HOST || (pool->registered && !verify);
+}
+
+unsigned mst_paths_between(unsigned open, const mst_pool_info *from, const mst_pool_info *to,
+                           bool verify)
+{
+    if (!from->segment.seal)
         open &= ~MST_PATH_BIT(MST_MAPPED);
+    if (!nic_reaches(from, verify) || !nic_reaches(to, verify))
+        open &= ~MST_PATH_BIT(MST_RDMA);
+    return open;
+}
+
+mst_path mst_path_choose(unsigned open, bool on_host, uint64_t run_bytes)
+{
     if (run_bytes < RDMA_RUN_BYTES && open & MST_PATH_BIT(MST_PACKED))
         open &= ~MST_PATH_BIT(MST_RDMA);
+    if (!on_host && open & MST_PATH_BIT(MST_RDMA))
+        return MST_RDMA; /* the others would pass through staging */
     mst_path path = MST_MAPPED;
     while (path < MST_PATHS && !(open & MST_PATH_BIT(path)))
         path++;

@@ -7,21 +7,28 @@
 /* The MST_PATH_BITs that both sides allow, and that can work between them. */
 unsigned mst_paths_open(const mst_site *site, const mst_reach *reach);
 
+/* Those of the `open` paths that can carry bytes between two pools. */
+unsigned mst_paths_between(unsigned open, const mst_pool_info *from, const mst_pool_info *to,
+                           bool verify);
+
 /* The best of the `open` paths; MST_PATHS if none will do. */
-mst_path mst_path_choose(unsigned open, bool mappable, uint64_t run_bytes);
+mst_path mst_path_choose(unsigned open, bool on_host, uint64_t run_bytes);
 
 typedef struct mst_pull mst_pull;
 
-/* `message`, `move` and `release` are optional. */
+/* `message` and `release` are optional. */
 typedef struct mst_path_ops {
     /* Gets ready, and calls mst_pull_open if it needs the owner. If it fails, the next best path
      * is tried. */
     muster_status (*begin)(mst_pull *pull, mst_error *error);
     muster_status (*message)(mst_pull *pull, mst_message *message, mst_error *error);
-    bool (*move)(mst_pull *pull); /* a slice of what is ready; true if it did */
+
+    /* A slice of what is ready. If there is more to do, it sees to it that it is called again.
+     * PENDING: what it has taken from the flow has not landed yet. */
+    muster_status (*move)(mst_pull *pull, mst_error *error);
 
     /* Once all has landed, a slice of finding out whether the source was good throughout: PENDING
-     * to go on. After OK, the answer to any mst_pull_ask is still waited for. */
+     * if it will go on. After OK, the answer to any mst_pull_ask is still waited for. */
     muster_status (*confirm)(mst_pull *pull, mst_error *error);
     void (*release)(mst_pull *pull);
 } mst_path_ops;

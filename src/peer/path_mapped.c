@@ -52,18 +52,14 @@ static muster_status begin(mst_pull *pull, mst_error *error)
     return MUSTER_OK;
 }
 
-static bool move(mst_pull *pull)
+static muster_status move(mst_pull *pull, mst_error *error)
 {
-    uint64_t bytes = mst_flow_copy(pull->flow);
-    if (bytes)
-        mst_pull_landed(pull, MST_MAPPED, bytes);
-    return bytes && pull->flow->left;
+    return mst_conveyor_copy(&pull->conveyor, error);
 }
 
 static muster_status confirm(mst_pull *pull, mst_error *error)
 {
-    if (!mst_flow_digest(pull->flow, MST_FROM))
-        return MUSTER_PENDING;
+    MST_TRY(mst_conveyor_digest(&pull->conveyor, MST_FROM, error));
     size_t count;
     mst_mapping **mapping = mappings_of(pull, &count);
     if (!mst_word_stands(&pull->terms.word, &(*mapping)->segment))

@@ -58,12 +58,20 @@ static void note_landed(mst_pull *pull)
         bytes += part->cursor.offset - part->landed;
         part->landed = part->cursor.offset;
     }
-    if (bytes)
-        mst_pull_landed(pull, MST_RDMA, bytes);
+    mst_pull_landed(pull, bytes);
+}
+
+/* UCX needs the reading thread to have a CUDA context. A caller's thread is left as it is. */
+static void aim_at(mst_pull *pull, const muster_pool *pool)
+{
+    pull->reads.on_gpu = pool->info.tier == MUSTER_DEVICE;
+    if (pull->reads.on_gpu && mst_loop_on_own_thread(pull->site->loop))
+        mst_gpu_cuda(pool->tiers->gpu)->set_device(pool->device);
 }
 
 static void read_stretch(mst_pull *pull, mst_part *part, const mst_window *window, uint64_t size)
 {
+    aim_at(pull, part->pool[MST_TO]);
     for (mst_piece piece; mst_cursor_next(&part->cursor, size, &piece);) {
         char *to = part->bases[MST_TO][piece.base[MST_TO]] + piece.offset[MST_TO];
         for (uint64_t i = 0; i < piece.count; i++)
@@ -74,8 +82,9 @@ static void read_stretch(mst_pull *pull, mst_part *part, const mst_window *windo
     }
 }
 
-static bool move(mst_pull *pull)
+static muster_status move(mst_pull *pull, mst_error *error)
 {
+    (void)error;
     size_t count;
     mst_window **windows = windows_of(pull, &count);
     note_landed(pull);
@@ -86,7 +95,10 @@ static bool move(mst_pull *pull)
             break;
         read_stretch(pull, part, windows[part - pull->flow->parts], size);
     }
-    return taken > 0;
+    if (!taken)
+        return MUSTER_OK;
+    mst_task_post_slice(pull->site->loop, &pull->task);
+    return MUSTER_PENDING;
 }
 
 static muster_status confirm(mst_pull *pull, mst_error *error)

@@ -16,10 +16,18 @@ static muster_status take_chunk(mst_pull *pull, mst_message *message, mst_error 
 {
     if (message->kind != MST_BY_RING && message->kind != MST_BY_PACKED)
         return mst_unexpected(message, error);
-    uint64_t before = pull->flow->left;
-    MST_TRY(mst_flow_unpack(pull->flow, message->body, error));
-    mst_pull_landed(pull, message->kind == MST_BY_RING ? MST_RING : MST_PACKED,
-                    before - pull->flow->left);
+    pull->path = message->kind == MST_BY_RING ? MST_RING : MST_PACKED; /* the owner has the say */
+    MST_TRY(mst_conveyor_unpack(&pull->conveyor, message->body, error));
+    mst_pull_landed(pull, mst_conveyor_take_landed(&pull->conveyor));
+    return MUSTER_OK;
+}
+
+static muster_status make_room(mst_pull *pull, mst_error *error)
+{
+    mst_buffer *asks = mst_link_draft(pull->site->link);
+    MST_TRY(mst_conveyor_expect(&pull->conveyor, asks, error));
+    if (asks->size || asks->failed)
+        mst_port_send(&pull->port, MST_ASK, asks);
     return MUSTER_OK;
 }
 
@@ -31,4 +39,5 @@ static muster_status confirm(mst_pull *pull, mst_error *error)
     return MUSTER_OK;
 }
 
-const mst_path_ops mst_staged_path = {.begin = begin, .message = take_chunk, .confirm = confirm};
+const mst_path_ops mst_staged_path = {
+    .begin = begin, .message = take_chunk, .move = make_room, .confirm = confirm};

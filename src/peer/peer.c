@@ -256,15 +256,17 @@ muster_status mst_peer_greet(mst_peer *peer, int rank, int size, mst_error *erro
 
 /* ---- For people ------------------------------------------------------------------------------ */
 
-/* The path is that of an onboard whose runs are one layer's K or V of a block. */
+/* The path is that of an onboard into a like pool, whose runs are one layer's K or V of a block. */
 static void put_pool_json(mst_buffer *buffer, const mst_pool_info *pool, unsigned open)
 {
     const mst_shape *shape = &pool->shape;
     uint64_t page = shape->extent[MST_TOKEN] * shape->extent[MST_HEAD] * shape->head_bytes;
-    mst_path path = mst_path_choose(open, pool->segment.seal != 0, page);
+    mst_path path = mst_path_choose(mst_paths_between(open, pool, pool, false),
+                                    pool->tier == MUSTER_HOST, page);
     mst_put_text(buffer, "{\"name\":");
     mst_put_json_string(buffer, pool->name);
-    mst_put_text(buffer, ",\"path\":\"%s\",", path == MST_PATHS ? "none" : mst_path_names[path]);
+    mst_put_text(buffer, ",\"tier\":\"%s\",\"path\":\"%s\",", mst_tier_name(pool->tier),
+                 path == MST_PATHS ? "none" : mst_path_names[path]);
     mst_put_shape_json(buffer, shape);
     mst_put_text(buffer, "}");
 }

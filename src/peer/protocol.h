@@ -19,11 +19,12 @@ enum {
 
     /* To a service, "pull this from me": ticket or "", the terms of a loan, flow. */
     MST_PUSH,
-    MST_DIGESTS, /* before a CORRUPT hang-up: both ends' digests of each part */
+    MST_FAULTS, /* before a hang-up for some blocks alone: which those are */
 
     /* To a loan: path, flow. */
     MST_OPEN,
-    MST_READY,     /* mapped and rdma: how many layers may be read */
+    MST_READY,     /* how many layers may be read; by ring and packed, only if it is paced */
+    MST_ASK,       /* in a paced flow: the reader has room for these bytes */
     MST_KEYS,      /* rdma: the region of each part whose pool is not that of the one before */
     MST_REVOKED,   /* rdma: status, text. The pin lasts until the reader hangs up */
     MST_BY_RING,   /* a chunk */

@@ -29,6 +29,7 @@ static void finish(mst_task *task)
     mst_pull *pull = MST_OWNER(task, mst_pull, end);
     mst_timer_stop(pull->site->loop, &pull->give_up);
     mst_task_cancel(&pull->reads.drained);
+    mst_task_cancel(&pull->task);
     mst_port_close(&pull->port, &pull->error);
     release_path(pull);
     pull->done(pull);
@@ -51,7 +52,7 @@ void mst_pull_stop(mst_pull *pull, const mst_error *why)
     pull->give_up.fire = give_up;
     if (pull->reads.pending)
         mst_timer_start(pull->site->loop, &pull->give_up, mst_now() + DRAIN_TIME);
-    else
+    else if (mst_conveyor_stop(&pull->conveyor))
         mst_task_post(pull->site->loop, &pull->end);
 }
 
@@ -62,9 +63,11 @@ static void resume(mst_pull *pull)
     mst_task_post_slice(pull->site->loop, &pull->task);
 }
 
-void mst_pull_landed(mst_pull *pull, mst_path path, uint64_t bytes)
+void mst_pull_landed(mst_pull *pull, uint64_t bytes)
 {
-    pull->site->stats.bytes_in[path] += bytes;
+    if (!bytes)
+        return;
+    pull->site->stats.bytes_in[pull->path] += bytes;
     if (pull->landed)
         pull->landed(pull);
     mst_loop_notify(pull->site->loop);
@@ -77,27 +80,33 @@ void mst_pull_ask(mst_pull *pull)
     pull->asked = true;
 }
 
-static void check(mst_pull *pull)
+/* PENDING until the pull has its result. */
+static muster_status proceed(mst_pull *pull, mst_error *error)
 {
-    mst_error error;
-    muster_status status = pull->ops->confirm(pull, &error);
-    if (status == MUSTER_PENDING || (status == MUSTER_OK && !mst_flow_digest(pull->flow, MST_TO)))
-        resume(pull);
-    else if (status != MUSTER_OK)
-        mst_pull_stop(pull, &error);
-    else if (pull->asked == pull->answered)
-        mst_pull_stop(pull, mst_flow_compare(pull->flow, &error) ? &error : NULL);
+    if (!pull->moved) {
+        muster_status status = pull->ops->move(pull, error);
+        mst_pull_landed(pull, mst_conveyor_take_landed(&pull->conveyor));
+        MST_TRY(status);
+        if (!mst_conveyor_through(&pull->conveyor))
+            return MUSTER_PENDING;
+        pull->moved = true;
+    }
+    MST_TRY(pull->ops->confirm(pull, error));
+    MST_TRY(mst_conveyor_digest(&pull->conveyor, MST_TO, error));
+    return pull->asked == pull->answered ? mst_flow_conclude(pull->flow, error) : MUSTER_PENDING;
 }
 
 static void work(mst_task *task)
 {
     mst_pull *pull = MST_OWNER(task, mst_pull, task);
-    if (!pull->may_move || pull->reads.pending || pull->reads.failed)
+    if (pull->ended && mst_conveyor_stop(&pull->conveyor))
+        mst_task_post(pull->site->loop, &pull->end);
+    if (pull->ended || !pull->may_move || pull->reads.pending || pull->reads.failed)
         return;
-    if (pull->ops->move && pull->ops->move(pull))
-        resume(pull);
-    else if (!pull->flow->left)
-        check(pull);
+    mst_error error;
+    muster_status status = proceed(pull, &error);
+    if (status != MUSTER_PENDING)
+        mst_pull_stop(pull, status == MUSTER_OK ? NULL : &error);
 }
 
 static void on_drained(mst_task *task)
@@ -155,20 +164,39 @@ void mst_pull_open(mst_pull *pull)
     mst_port_dial(&pull->port, pull->terms.port, pull->gone, MST_OPEN, body);
 }
 
-static bool is_mappable(const mst_pull *pull)
+static muster_status no_path(const mst_pull *pull, mst_error *error)
 {
-    for (size_t i = 0; i < pull->flow->count; i++)
-        if (!pull->flow->parts[i].info[MST_FROM]->segment.seal)
-            return false;
-    return pull->terms.word.page.seal != 0;
+    const char *memory = "memory";
+    for (const mst_part *part = pull->flow->parts; part != pull->flow->parts + pull->flow->count;
+         part++)
+        if (part->info[MST_FROM]->tier != MUSTER_HOST || part->info[MST_TO]->tier != MUSTER_HOST)
+            return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
+                            "no path that MUSTER_PATHS allows on both sides leads from a %s pool "
+                            "to a %s pool: ring and packed do",
+                            mst_tier_name(part->info[MST_FROM]->tier),
+                            mst_tier_name(part->info[MST_TO]->tier));
+        else if (!part->info[MST_FROM]->segment.seal)
+            memory = "the caller's own memory";
+    return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
+                    "no path that MUSTER_PATHS allows on both sides reaches %s on %s", memory,
+                    mst_conn_reach(pull->port.conn)->same_host ? "this host" : "another host");
+}
+
+static unsigned paths_open(const mst_pull *pull)
+{
+    const mst_flow *flow = pull->flow;
+    unsigned open = mst_paths_open(pull->site, mst_conn_reach(pull->port.conn));
+    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
+        open = mst_paths_between(open, part->info[MST_FROM], part->info[MST_TO], flow->verify);
+    return pull->terms.word.page.seal ? open : open & ~MST_PATH_BIT(MST_MAPPED);
 }
 
 static muster_status take_best_path(mst_pull *pull, mst_error *error)
 {
-    const mst_reach *reach = mst_conn_reach(pull->port.conn);
-    unsigned open = mst_paths_open(pull->site, reach);
-    bool mappable = is_mappable(pull), tried = false;
-    while ((pull->path = mst_path_choose(open, mappable, pull->flow->run_bytes)) != MST_PATHS) {
+    unsigned open = paths_open(pull);
+    bool on_host = pull->conveyor.on_host[MST_FROM] && pull->conveyor.on_host[MST_TO];
+    bool tried = false;
+    while ((pull->path = mst_path_choose(open, on_host, pull->flow->run_bytes)) != MST_PATHS) {
         pull->ops = paths[pull->path];
         if (pull->ops->begin(pull, error) == MUSTER_OK)
             return MUSTER_OK;
@@ -177,12 +205,7 @@ static muster_status take_best_path(mst_pull *pull, mst_error *error)
         open &= ~MST_PATH_BIT(pull->path);
         tried = true;
     }
-    if (tried)
-        return error->status;
-    return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
-                    "no path that MUSTER_PATHS allows on both sides reaches %s on %s",
-                    mappable ? "memory" : "the caller's own memory",
-                    reach->same_host ? "this host" : "another host");
+    return tried ? error->status : no_path(pull, error);
 }
 
 void mst_pull_start(mst_pull *pull, mst_conn *conn, const mst_terms *terms)
@@ -191,6 +214,10 @@ void mst_pull_start(mst_pull *pull, mst_conn *conn, const mst_terms *terms)
     pull->terms = *terms;
     pull->task.run = work;
     pull->reads.drained.run = on_drained;
+    mst_conveyor_init(&pull->conveyor, pull->flow,
+                      (mst_step_terms){.tiers = &pull->site->tiers,
+                                       .account = mst_account_of(conn, MST_TO),
+                                       .wake = &pull->task});
     mst_port_tie(&pull->port, &ops, conn);
     mst_error error;
     if (take_best_path(pull, &error))

@@ -2,6 +2,7 @@
 #ifndef MST_PULL_H
 #define MST_PULL_H
 
+#include "copy/conveyor.h"
 #include "link/rdma.h"
 #include "peer/loan.h"
 #include "peer/path.h"
@@ -23,8 +24,9 @@ struct mst_pull {
     mst_path path;
     const mst_path_ops *ops;
     bool may_move; /* not before the owner's first answer, where one is needed */
-    bool asked, answered, ended;
+    bool moved, asked, answered, ended;
     mst_buffer held; /* the path's mappings or windows */
+    mst_conveyor conveyor;
     mst_reads reads;
     mst_timer give_up;
     mst_task task, end;
@@ -36,14 +38,14 @@ void mst_pull_start(mst_pull *pull, mst_conn *conn, const mst_terms *terms);
 /* From the offer under `ticket` at a group's service, once there is one. Plans the flow then. */
 void mst_pull_start_offered(mst_pull *pull, mst_conn *conn, uint64_t service, const char *ticket);
 
-/* Ends it with `why`, unless it has ended. From here on it writes nothing but what a NIC has under
- * way. */
+/* Ends it with `why`, unless it has ended. From here on it writes nothing but what a NIC, a GPU or
+ * a disk has under way. */
 void mst_pull_stop(mst_pull *pull, const mst_error *why);
 
 /* For the paths. */
 void mst_pull_open(mst_pull *pull);
 void mst_pull_ask(mst_pull *pull); /* once: has the owner confirm, and send its digests */
-void mst_pull_landed(mst_pull *pull, mst_path path, uint64_t bytes);
+void mst_pull_landed(mst_pull *pull, uint64_t bytes);
 
 /* What a dial is lost with if a group's service is not there, and a transfer if its offer is not.
  */

@@ -5,10 +5,9 @@
 #include "peer/loan.h"
 
 typedef struct mst_push {
-    mst_flow *flow; /* not planned; after CORRUPT, it has both ends' digests */
+    mst_flow *flow; /* not planned; it is itemized if only some blocks failed */
     void (*done)(struct mst_push *push, const mst_error *result);
     mst_port port;
-    bool digested;
 } mst_push;
 
 /* `ticket` may be NULL. */

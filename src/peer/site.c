@@ -12,16 +12,48 @@
 void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings)
 {
     *site = (mst_site){.loop = loop, .settings = settings};
+    mst_tiers_init(&site->tiers, loop, settings, &site->stats);
     mst_list_init(&site->pools);
     mst_list_init(&site->sources);
     mst_list_init(&site->inbounds);
+}
+
+typedef struct registration {
+    mst_link *link;
+    muster_pool *pool;
+} registration;
+
+static muster_status register_there(const mst_cuda *cuda, void *user, mst_error *error)
+{
+    (void)cuda;
+    const registration *self = user;
+    const mst_shape *shape = &self->pool->info.shape;
+    return mst_region_create(self->link, self->pool->bases, shape->base_count, shape->base_bytes,
+                             true, &self->pool->region, error);
+}
+
+/* Before any card tells of the pool, since a peer chooses its path by that. */
+static void register_gpu_pool(mst_site *site, muster_pool *pool)
+{
+    if (pool->info.tier != MUSTER_DEVICE || !pool->info.shape.base_bytes || !site->link ||
+        !(site->settings->paths & MST_PATH_BIT(MST_RDMA)) || !mst_link_reaches_gpus(site->link))
+        return;
+    mst_error error;
+    pool->info.registered = !mst_gpu_visit(site->tiers.gpu, pool->device, register_there,
+                                           &(registration){site->link, pool}, &error);
+    if (!pool->info.registered)
+        mst_log(MST_WARN, "peers reach pool \"%s\" through staging: %s", pool->info.name,
+                error.text);
 }
 
 muster_status mst_site_link(mst_site *site, mst_error *error)
 {
     if (site->link)
         return MUSTER_OK;
-    return mst_link_create(site->loop, site->settings, &site->stats, &site->link, error);
+    MST_TRY(mst_link_create(site->loop, site->settings, &site->stats, &site->link, error));
+    MST_LIST_EACH (node, &site->pools)
+        register_gpu_pool(site, MST_OWNER(node, muster_pool, node));
+    return MUSTER_OK;
 }
 
 static bool is_quiet(void *argument)
@@ -34,11 +66,19 @@ void mst_site_close(mst_site *site)
 {
     mst_link_shut(site->link);
     mst_loop_wait(site->loop, is_quiet, site, mst_now() + DRAIN_TIME);
-    MST_LIST_EACH (node, &site->pools)
-        mst_region_destroy(MST_OWNER(node, muster_pool, node)->region);
+    MST_LIST_EACH (node, &site->pools) {
+        muster_pool *pool = MST_OWNER(node, muster_pool, node);
+        mst_loop_wait(site->loop, mst_pool_idle, pool, MST_NEVER);
+        mst_region_destroy(pool->region);
+    }
     mst_link_destroy(site->link);
+}
+
+void mst_site_free(mst_site *site)
+{
     MST_LIST_EACH (node, &site->pools)
         mst_pool_destroy(MST_OWNER(node, muster_pool, node));
+    mst_tiers_free(&site->tiers);
     mst_board_free(&site->board);
     mst_map_free(&site->claims);
 }
@@ -58,6 +98,7 @@ muster_status mst_site_add_pool(mst_site *site, muster_pool *pool, mst_error *er
     if (pool_named(site, pool->info.name))
         return mst_fail(error, MUSTER_ERR_ID_NOT_UNIQUE, "this worker has a pool \"%s\" already",
                         pool->info.name);
+    register_gpu_pool(site, pool);
     mst_list_append(&site->pools, &pool->node);
     site->pool_changes++;
     return MUSTER_OK;
@@ -79,6 +120,7 @@ muster_status mst_site_remove_pool(mst_site *site, muster_pool *pool, mst_error 
         mst_link_unmap(site->link, &pool->info.segment);
     mst_list_remove(&pool->node);
     site->pool_changes++;
+    mst_loop_wait(site->loop, mst_pool_idle, pool, MST_NEVER);
     return MUSTER_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct mst_site {
     mst_loop *loop;
     const mst_settings *settings;
     mst_stats stats;
+    mst_tiers tiers;
     mst_link *link; /* NULL until mst_site_link */
 
     mst_list pools;
@@ -22,15 +23,24 @@ typedef struct mst_site {
 
 void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings);
 
-/* Once its groups are gone. Drives the loop for a bounded time, and destroys the pools. */
+/* Once its groups are gone. Drives the loop until its work for peers has drained. */
 void mst_site_close(mst_site *site);
+void mst_site_free(mst_site *site); /* after that, outside the loop; with its pools */
+
+/* The staging account for our end of the flows with a peer. Each way has its own, or two peers
+ * could each fill theirs with room for what the other has no room to send. */
+static inline const void *mst_account_of(const mst_conn *conn, mst_end ours)
+{
+    return (const char *)conn + ours;
+}
 
 /* Sets UCX up, if that has not been done. */
 muster_status mst_site_link(mst_site *site, mst_error *error);
 
 muster_status mst_site_add_pool(mst_site *site, muster_pool *pool, mst_error *error);
 
-/* BUSY if it has users. Otherwise ends the peers' transfers with it; then destroy it. */
+/* BUSY if it has users. Otherwise ends the peers' transfers with it, and drives the loop until
+ * they have drained; then destroy it. */
 muster_status mst_site_remove_pool(mst_site *site, muster_pool *pool, mst_error *error);
 
 muster_status mst_site_find_pool(const mst_site *site, const char *name, muster_pool **pool,

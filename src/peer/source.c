@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "copy/conveyor.h"
 #include "link/rdma.h"
 #include "peer/path.h"
 #include "peer/protocol.h"
@@ -12,21 +13,32 @@ typedef struct source {
     mst_list of_loan, of_site;
     mst_port port;
     mst_flow flow;
+    mst_conveyor conveyor;
     mst_path path;
     mst_task task;
     bool pinned, confirming;
 } source;
 
+static void drain(mst_task *task)
+{
+    source *self = MST_OWNER(task, source, task);
+    if (!mst_conveyor_stop(&self->conveyor))
+        return;
+    mst_task_cancel(&self->task);
+    mst_flow_free(&self->flow);
+    free(self);
+}
+
+/* What a GPU is still reading for it is never sent. */
 static void end(source *self, const mst_error *error)
 {
     if (self->pinned)
         mst_flow_pin(&self->flow, MST_FROM, false);
     mst_port_close(&self->port, error);
-    mst_task_cancel(&self->task);
     mst_list_remove(&self->of_loan);
     mst_list_remove(&self->of_site);
-    mst_flow_free(&self->flow);
-    free(self);
+    self->task.run = drain;
+    drain(&self->task);
 }
 
 static bool is_staged(const source *self)
@@ -36,22 +48,23 @@ static bool is_staged(const source *self)
 
 /* ---- Serving --------------------------------------------------------------------------------- */
 
-/* Returns whether to go on at once; otherwise `writable` or more layers will call for it. */
-static bool send_chunk(source *self)
+/* PENDING until all is sent. The conveyor, `writable` or the reader calls for the next chunk. */
+static muster_status send_chunk(source *self, mst_error *error)
 {
-    if (!mst_flow_has_ready(&self->flow))
-        return false;
-    char *chunk = mst_chunk_reserve(&self->port, self->path);
-    if (!chunk)
-        return false;
-    uint64_t before = self->flow.left;
-    bool streams =
-        self->path == MST_RING && before > MST_CHUNK && mst_ring_wants_streaming(self->port.conn);
-    size_t size = mst_flow_pack(&self->flow, chunk, MST_CHUNK, streams);
+    muster_status status = mst_conveyor_fetch(&self->conveyor, error);
+    if (status == MUSTER_PENDING && mst_conveyor_through(&self->conveyor))
+        return MUSTER_OK;
+    MST_TRY(status);
+    mst_chunk chunk = {.data = mst_chunk_reserve(&self->port, self->path), .room = MST_CHUNK};
+    if (!chunk.data)
+        return MUSTER_PENDING;
+    chunk.streams = self->path == MST_RING && self->flow.left > MST_CHUNK &&
+                    mst_ring_wants_streaming(self->port.conn);
+    mst_conveyor_pack(&self->conveyor, &chunk);
     mst_chunk_send(&self->port, self->path, self->path == MST_RING ? MST_BY_RING : MST_BY_PACKED,
-                   size);
-    self->site->stats.bytes_out[self->path] += before - self->flow.left;
-    return self->flow.left || self->flow.verify;
+                   chunk.used);
+    self->site->stats.bytes_out[self->path] += chunk.carried;
+    return MUSTER_PENDING;
 }
 
 static void confirm(source *self)
@@ -71,21 +84,25 @@ static void confirm(source *self)
 static void work(mst_task *task)
 {
     source *self = MST_OWNER(task, source, task);
-    bool again = is_staged(self) && self->flow.left ? send_chunk(self)
-                                                    : !mst_flow_digest(&self->flow, MST_FROM);
-    if (again)
-        mst_task_post_slice(self->site->loop, task);
-    else if (self->confirming && (!is_staged(self) || !self->flow.left))
+    mst_error error;
+    muster_status status = MUSTER_OK;
+    if (is_staged(self) && !mst_conveyor_through(&self->conveyor))
+        status = send_chunk(self, &error);
+    if (status == MUSTER_OK)
+        status = mst_conveyor_digest(&self->conveyor, MST_FROM, &error);
+    if (status == MUSTER_OK && self->confirming)
         confirm(self);
+    else if (status != MUSTER_OK && status != MUSTER_PENDING)
+        end(self, &error);
 }
 
 static void advance(source *self)
 {
     mst_flow_set_ready(&self->flow, self->loan->ready);
-    if (is_staged(self)) {
+    if (is_staged(self))
         mst_task_post_slice(self->site->loop, &self->task);
+    if (is_staged(self) && !(self->flow.paced && self->flow.layered))
         return;
-    }
     mst_buffer *body = mst_link_draft(self->site->link);
     mst_put_u32(body, self->loan->ready);
     mst_port_send(&self->port, MST_READY, body);
@@ -100,10 +117,18 @@ static void on_writable(mst_port *port)
 static void on_message(mst_port *port, mst_message *message)
 {
     source *self = MST_OWNER(port, source, port);
-    if (message->kind == MST_CONFIRM && self->loan) {
-        self->confirming = true;
-        mst_task_post_slice(self->site->loop, &self->task);
+    mst_error error;
+    while (message->kind == MST_ASK && message->body.size) {
+        uint64_t part = mst_get_u64(&message->body), offset = mst_get_u64(&message->body);
+        if (message->body.failed || !mst_flow_allow(&self->flow, part, offset)) {
+            mst_unexpected(message, &error);
+            end(self, &error);
+            return;
+        }
     }
+    self->confirming |= message->kind == MST_CONFIRM;
+    if (self->loan && (self->confirming || is_staged(self)))
+        mst_task_post_slice(self->site->loop, &self->task);
 }
 
 static void on_lost(mst_port *port, const mst_error *error)
@@ -122,7 +147,7 @@ static muster_status pin(source *self, mst_error *error)
         const mst_shape *shape = &pool->info.shape;
         if (!pool->region)
             MST_TRY(mst_region_create(self->site->link, pool->bases, shape->base_count,
-                                      shape->base_bytes, &pool->region, error));
+                                      shape->base_bytes, false, &pool->region, error));
         if (mst_flow_changes_pool(&self->flow, i, MST_FROM))
             mst_put_region(body, pool->region);
     }
@@ -138,6 +163,9 @@ static muster_status settle_path(source *self, uint32_t asked, mst_error *error)
     unsigned open = mst_paths_open(self->site, mst_conn_reach(conn));
     if (asked == MST_RING && !mst_ring_usable(conn))
         asked = MST_PACKED;
+    for (size_t i = 0; i < self->flow.count; i++)
+        open = mst_paths_between(open, self->flow.parts[i].info[MST_FROM],
+                                 self->flow.parts[i].info[MST_TO], self->flow.verify);
     if (asked >= MST_PATHS || !(open & MST_PATH_BIT(asked)))
         return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
                         "it cannot serve the path that was asked for: see MUSTER_PATHS");
@@ -147,12 +175,18 @@ static muster_status settle_path(source *self, uint32_t asked, mst_error *error)
 
 static muster_status begin(source *self, mst_message *message, mst_error *error)
 {
-    MST_TRY(settle_path(self, mst_get_u32(&message->body), error));
+    uint32_t path = mst_get_u32(&message->body);
     MST_TRY(mst_get_flow(&message->body, &self->flow, error));
     if (message->kind != MST_OPEN || self->flow.layered != self->loan->terms.layered)
         return mst_fail(error, MUSTER_ERR_TRANSPORT, "the request does not fit the loan's terms");
     MST_TRY(mst_loan_admit(self->loan, &self->flow, error));
+    MST_TRY(settle_path(self, path, error));
     MST_TRY(mst_flow_plan(&self->flow, error));
+    self->flow.paced = is_staged(self) && !mst_flow_on_host(&self->flow, MST_TO);
+    mst_conveyor_init(&self->conveyor, &self->flow,
+                      (mst_step_terms){.tiers = &self->site->tiers,
+                                       .account = mst_account_of(message->conn, MST_FROM),
+                                       .wake = &self->task});
     if (self->path == MST_RDMA)
         MST_TRY(pin(self, error));
     advance(self);

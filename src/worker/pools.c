@@ -2,6 +2,33 @@
 #include "base/params.h"
 #include "worker/worker.h"
 
+static muster_pool *next_to_pin(const mst_site *site)
+{
+    MST_LIST_EACH (node, &site->pools) {
+        muster_pool *pool = MST_OWNER(node, muster_pool, node);
+        if (site->tiers.home >= 0 && pool->info.tier == MUSTER_HOST &&
+            pool->info.shape.base_bytes && pool->pinning == MST_UNTRIED)
+            return pool;
+    }
+    return NULL;
+}
+
+/* Once the worker has a pool on a GPU, whichever came first. Pinning takes long, so it is done here
+ * and not in the first transfer, and it leaves the loop meanwhile. */
+static void pin_host_pools(mst_site *site)
+{
+    for (muster_pool *pool; (pool = next_to_pin(site));) {
+        pool->pinning = MST_PAGEABLE;
+        pool->steps++;
+        mst_loop_leave(site->loop);
+        mst_pinning pinning = mst_pool_pin(pool);
+        mst_loop_enter(site->loop);
+        pool->pinning = pinning;
+        pool->steps--;
+        mst_loop_notify(site->loop);
+    }
+}
+
 muster_status muster_pool_create(muster *worker, const muster_pool_params *params,
                                  muster_pool **pool)
 {
@@ -13,11 +40,12 @@ muster_status muster_pool_create(muster *worker, const muster_pool_params *param
     muster_pool_params copy;
     muster_pool *made;
     MST_TRY(mst_params_copy(&copy, sizeof copy, params, "muster_pool_params", error));
-    MST_TRY(mst_pool_create(&copy, &worker->settings, &made, error));
+    MST_TRY(mst_pool_create(&copy, &worker->site.tiers, &made, error));
     made->worker = worker;
 
     mst_loop_enter(worker->loop);
     muster_status status = mst_site_add_pool(&worker->site, made, error);
+    pin_host_pools(&worker->site);
     mst_loop_leave(worker->loop);
     if (status == MUSTER_OK)
         *pool = made;
@@ -44,7 +72,7 @@ void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, ui
 {
     const uint64_t index[MST_AXES] = {block, layer, kv, token, head};
     uint64_t base, offset;
-    if (!pool || !mst_shape_locate(&pool->info.shape, index, &base, &offset))
+    if (!pool || pool->disk || !mst_shape_locate(&pool->info.shape, index, &base, &offset))
         return NULL;
     return pool->bases[base] + offset;
 }

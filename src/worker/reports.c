@@ -39,6 +39,12 @@ muster_status muster_stats(muster *worker, char **json)
     mst_put_text(&text, "{\"bytes_copied\":%" PRIu64, stats->bytes_copied);
     put_by_path(&text, "bytes_in", stats->bytes_in);
     put_by_path(&text, "bytes_out", stats->bytes_out);
+    mst_put_text(&text,
+                 ",\"objects\":{\"bytes_put\":%" PRIu64 ",\"bytes_got\":%" PRIu64 "}"
+                 ",\"disk\":{\"reads\":%" PRIu64 ",\"writes\":%" PRIu64 "}"
+                 ",\"gpu_launches\":%" PRIu64 ",\"staging_peak\":%" PRIu64,
+                 stats->bytes_put, stats->bytes_got, stats->disk_reads, stats->disk_writes,
+                 stats->gpu_launches, stats->staging_peak);
     put_requests(&text, worker->requests.finished);
     mst_put_text(&text,
                  ",\"rounds\":{\"mpi\":%" PRIu64 ",\"ucx\":%" PRIu64 "}"

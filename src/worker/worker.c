@@ -47,6 +47,7 @@ static void stop(muster *worker)
     mst_site_close(&worker->site);
     mst_loop_leave(worker->loop);
     mst_meet_destroy(worker->meet);
+    mst_site_free(&worker->site);
 }
 
 void muster_close(muster *worker)

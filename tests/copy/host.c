@@ -94,7 +94,8 @@ static void digest(uint64_t digests[3])
     mst_cursor cursor;
     mst_cursor_start(&cursor, &plan);
     memset(digests, 0, 3 * sizeof *digests);
-    mst_host_digest(&cursor, MST_TO, (char *[]){source}, plan.bytes, digests);
+    mst_host_digest((mst_copy_job){&cursor, plan.bytes, .bases[MST_TO] = (char *[]){source}},
+                    MST_TO, digests);
 }
 
 START_TEST(any_changed_byte_changes_the_digest_of_its_block_alone)

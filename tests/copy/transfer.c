@@ -158,8 +158,10 @@ static void copy_and_digest(trial *t, const job *leg)
         uint64_t step = draw_step(t, &cursor);
         mst_cursor from = cursor, to = cursor;
         mst_host_copy(&cursor, leg->bases[MST_FROM], leg->bases[MST_TO], step);
-        mst_host_digest(&from, MST_FROM, leg->bases[MST_FROM], step, digests[MST_FROM]);
-        mst_host_digest(&to, MST_TO, leg->bases[MST_TO], step, digests[MST_TO]);
+        mst_host_digest((mst_copy_job){&from, step, .bases[MST_FROM] = leg->bases[MST_FROM]},
+                        MST_FROM, digests[MST_FROM]);
+        mst_host_digest((mst_copy_job){&to, step, .bases[MST_TO] = leg->bases[MST_TO]}, MST_TO,
+                        digests[MST_TO]);
         REQUIRE(t, from.offset == cursor.offset && to.offset == cursor.offset);
     }
     for (size_t item = 0; item < CASE_BLOCKS_MAX; item++) {

@@ -105,8 +105,8 @@ static void pools_that_cannot_be_made_say_why(void)
     muster_pool_params params = kv.params;
     expect_status(muster_pool_create(self->worker, &params, &pool), MUSTER_ERR_ID_NOT_UNIQUE);
     params.name = "other";
-    params.tier = MUSTER_DEVICE;
-    expect_status(muster_pool_create(self->worker, &params, &pool), MUSTER_ERR_UNSUPPORTED);
+    params.tier = (muster_tier)3;
+    expect_status(muster_pool_create(self->worker, &params, &pool), MUSTER_ERR_INVALID);
     params.tier = MUSTER_HOST;
     params.blocks = UINT64_C(1) << 36;
     expect_status(muster_pool_create(self->worker, &params, &pool), MUSTER_ERR_RESOURCE);

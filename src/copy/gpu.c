@@ -1,0 +1,291 @@
+#include "copy/gpu.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* Between looks at the events. It grows with the wait, since a fence may take seconds. */
+#define NAP_MIN (10 * MST_US)
+#define NAP_MAX (500 * MST_US)
+
+enum {
+    TAKEN_AT_ONCE = 8,
+    BUSY_STREAMS = 8
+};
+
+typedef struct device {
+    atomic_bool used;
+    mst_cuda_stream streams[2];
+} device;
+
+struct mst_gpu {
+    mst_loop *loop;
+    mst_cuda cuda;
+    mst_crew *crew;
+    mst_launcher launcher;
+    device devices[];
+};
+
+static mst_gpu_chore *work_of(mst_list *node)
+{
+    return MST_OWNER(node, mst_gpu_chore, chore.node);
+}
+
+/* ---- The thread ------------------------------------------------------------------------------ */
+
+static mst_cuda_result launch(mst_gpu *gpu, mst_gpu_copy *copy)
+{
+    const mst_cuda *cuda = &gpu->cuda;
+    mst_gpu_chore *work = &copy->work;
+    mst_cuda_stream *stream = &gpu->devices[work->device].streams[copy->inward];
+    mst_cuda_result result = cuda->set_device(work->device);
+    if (!result && !*stream)
+        result = cuda->create_stream(stream, MST_CUDA_NON_BLOCKING);
+    if (!result)
+        result = cuda->create_event(&work->event, MST_CUDA_NO_TIMING);
+    if (result)
+        return result;
+    work->stream = *stream;
+    result = mst_launch(&gpu->launcher, copy->job, copy->source, *stream, &copy->launches);
+    if (!result)
+        result = cuda->record(work->event, *stream);
+    if (result)
+        cuda->drain_stream(*stream);
+    return result;
+}
+
+static void finish(mst_gpu *gpu, mst_gpu_chore *work, mst_cuda_result result)
+{
+    if (work->event)
+        gpu->cuda.destroy_event(work->event);
+    work->event = NULL;
+    work->result = result;
+    mst_crew_finish(gpu->crew, &work->chore);
+}
+
+/* A stream's events come in order, so one that has not spares a look at the rest. */
+static bool look(mst_gpu *gpu, mst_list *pending)
+{
+    mst_cuda_stream busy[BUSY_STREAMS];
+    size_t busy_count = 0;
+    bool any = false;
+    MST_LIST_EACH (node, pending) {
+        mst_gpu_chore *work = work_of(node);
+        size_t known = 0;
+        while (known < busy_count && busy[known] != work->stream)
+            known++;
+        if (known < busy_count)
+            continue;
+        mst_cuda_result result = gpu->cuda.set_device(work->device);
+        if (!result)
+            result = gpu->cuda.query(work->event);
+        if (result != MST_CUDA_NOT_READY) {
+            finish(gpu, work, result);
+            any = true;
+        } else if (busy_count < BUSY_STREAMS) {
+            busy[busy_count++] = work->stream;
+        }
+    }
+    return any;
+}
+
+static void start_all(mst_gpu *gpu, mst_list *fresh, mst_list *pending)
+{
+    MST_LIST_EACH (node, fresh) {
+        mst_gpu_chore *work = work_of(node);
+        mst_cuda_result result = work->event ? 0 : launch(gpu, MST_OWNER(work, mst_gpu_copy, work));
+        if (result)
+            finish(gpu, work, result);
+    }
+    mst_list_splice(pending, fresh);
+}
+
+static void serve(mst_crew *crew, void *context)
+{
+    mst_gpu *gpu = context;
+    mst_list fresh, pending;
+    mst_list_init(&fresh);
+    mst_list_init(&pending);
+    mst_time patience = MST_NEVER, worked_at = 0;
+    for (bool first = true; mst_crew_take(crew, &fresh, TAKEN_AT_ONCE, patience); first = false) {
+        if (first && gpu->cuda.set_device(work_of(fresh.next)->device) == MST_CUDA_OK)
+            mst_cuda_relax(&gpu->cuda);
+        bool worked = !mst_list_empty(&fresh);
+        start_all(gpu, &fresh, &pending);
+        worked |= look(gpu, &pending);
+        worked_at = worked ? mst_now() : worked_at;
+        mst_time nap = NAP_MIN + (mst_now() - worked_at) / 16;
+        patience = mst_list_empty(&pending) ? MST_NEVER : MST_MIN(nap, NAP_MAX);
+    }
+    MST_LIST_EACH (node, &pending) /* fences that were dropped */
+        finish(gpu, work_of(node), MST_CUDA_NOT_READY);
+    for (int i = 0; i < gpu->cuda.devices; i++)
+        for (size_t way = 0; way < MST_COUNT(gpu->devices[i].streams); way++)
+            if (gpu->devices[i].streams[way] && gpu->cuda.set_device(i) == MST_CUDA_OK)
+                gpu->cuda.destroy_stream(gpu->devices[i].streams[way]);
+}
+
+/* ---- Copies ---------------------------------------------------------------------------------- */
+
+void mst_gpu_start(mst_gpu *gpu, mst_gpu_copy *copy)
+{
+    copy->job.cursor = &copy->cursor;
+    mst_crew_give(gpu->crew, &copy->work.chore);
+}
+
+bool mst_gpu_recall(mst_gpu *gpu, mst_gpu_copy *copy)
+{
+    return mst_crew_recall(gpu->crew, &copy->work.chore);
+}
+
+/* ---- Fences ---------------------------------------------------------------------------------- */
+
+static void on_passed(mst_task *task)
+{
+    mst_fence *fence = MST_OWNER(task, mst_fence, work.chore.done);
+    mst_error error;
+    if (fence->passed && fence->work.result)
+        mst_error_set(&error, MUSTER_ERR_DEVICE, "the work on its CUDA stream failed: %s",
+                      fence->gpu->cuda.describe(fence->work.result));
+    if (fence->passed)
+        fence->passed(fence, fence->work.result ? &error : NULL);
+    free(fence);
+}
+
+/* An event belongs to the current device, which must be the stream's. */
+static mst_cuda_result record(const mst_cuda *cuda, mst_gpu_chore *work)
+{
+    mst_cuda_result result = cuda->create_event(&work->event, MST_CUDA_NO_TIMING);
+    if (!result && (result = cuda->record(work->event, work->stream)))
+        cuda->destroy_event(work->event);
+    if (result)
+        cuda->take_error();
+    return result;
+}
+
+static mst_cuda_result record_anywhere(mst_gpu *gpu, mst_gpu_chore *work)
+{
+    const mst_cuda *cuda = &gpu->cuda;
+    mst_cuda_result result = cuda->get_device(&work->device);
+    if (result || !(result = record(cuda, work)))
+        return result;
+    int current = work->device;
+    for (int other = 0; result && other < cuda->devices; other++) {
+        if (other != current && gpu->devices[other].used && !cuda->set_device(other)) {
+            work->device = other;
+            result = record(cuda, work);
+        }
+    }
+    cuda->set_device(current);
+    return result;
+}
+
+muster_status mst_fence_set(mst_gpu *gpu, void *stream, mst_fence **result, mst_error *error)
+{
+    const mst_cuda *cuda = &gpu->cuda;
+    mst_cuda_capture capturing = 0;
+    MST_TRY(mst_cuda_check(cuda, cuda->is_capturing(stream, &capturing), "use cuda_stream", error));
+    if (capturing)
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "cuda_stream is being captured: a graph cannot hold muster's calls");
+    mst_fence *fence = malloc(sizeof *fence);
+    if (!fence)
+        return mst_no_memory(error);
+    *fence = (mst_fence){.work = {.chore.done.run = on_passed, .stream = stream}, .gpu = gpu};
+    if (mst_cuda_check(cuda, record_anywhere(gpu, &fence->work), "mark cuda_stream", error)) {
+        free(fence);
+        return error->status;
+    }
+    mst_crew_give(gpu->crew, &fence->work.chore);
+    *result = fence;
+    return MUSTER_OK;
+}
+
+void mst_fence_drop(mst_fence *fence)
+{
+    if (!fence)
+        return;
+    fence->passed = NULL;
+    if (mst_crew_recall(fence->gpu->crew, &fence->work.chore)) {
+        fence->gpu->cuda.destroy_event(fence->work.event);
+        free(fence);
+    }
+}
+
+/* ---- Visits ---------------------------------------------------------------------------------- */
+
+typedef struct visit {
+    mst_gpu *gpu;
+    int device;
+    muster_status (*call)(const mst_cuda *cuda, void *user, mst_error *error);
+    void *user;
+    mst_error *error;
+    muster_status status;
+} visit;
+
+static void *pay_visit(void *argument)
+{
+    visit *self = argument;
+    const mst_cuda *cuda = &self->gpu->cuda;
+    if (self->device >= 0) {
+        self->status =
+            mst_cuda_check(cuda, cuda->set_device(self->device), "use the GPU", self->error);
+        if (self->status != MUSTER_OK)
+            return NULL;
+        mst_cuda_relax(cuda);
+    }
+    self->status = self->call(cuda, self->user, self->error);
+    return NULL;
+}
+
+/* Not the caller's own thread: if that has never chosen a device, going back to the default would
+ * make a context there, at the cost of hundreds of MB on another rank's GPU. */
+muster_status mst_gpu_visit(mst_gpu *gpu, int index,
+                            muster_status (*call)(const mst_cuda *cuda, void *user,
+                                                  mst_error *error),
+                            void *user, mst_error *error)
+{
+    visit self = {gpu, index, call, user, error, MUSTER_OK};
+    pthread_t thread;
+    MST_TRY(mst_loop_spawn(gpu->loop, pay_visit, &self, &thread, error));
+    pthread_join(thread, NULL);
+    return self.status;
+}
+
+/* ---- Life ------------------------------------------------------------------------------------ */
+
+const mst_cuda *mst_gpu_cuda(const mst_gpu *gpu)
+{
+    return &gpu->cuda;
+}
+
+void mst_gpu_use(mst_gpu *gpu, int index)
+{
+    gpu->devices[index].used = true;
+}
+
+muster_status mst_gpu_create(mst_loop *loop, const char *library, mst_gpu **result,
+                             mst_error *error)
+{
+    mst_cuda cuda;
+    MST_TRY(mst_cuda_load(&cuda, library, error));
+    mst_gpu *gpu = calloc(1, sizeof *gpu + (size_t)cuda.devices * sizeof *gpu->devices);
+    if (!gpu)
+        return mst_no_memory(error);
+    gpu->loop = loop;
+    gpu->cuda = cuda;
+    gpu->launcher.cuda = &gpu->cuda;
+    if (mst_crew_create(loop, &(mst_crew_params){"muster-gpu", 1, serve, gpu}, &gpu->crew, error)) {
+        free(gpu);
+        return error->status;
+    }
+    *result = gpu;
+    return MUSTER_OK;
+}
+
+void mst_gpu_destroy(mst_gpu *gpu)
+{
+    if (!gpu || !mst_crew_destroy(gpu->crew))
+        return;
+    mst_launcher_free(&gpu->launcher);
+    free(gpu);
+}

@@ -1,0 +1,61 @@
+/* A worker's use of GPUs. One thread launches all copies, on streams of its own, and watches their
+ * events. So no call blocks the loop, and no caller's current device is ever changed. */
+#ifndef MST_GPU_H
+#define MST_GPU_H
+
+#include "base/crew.h"
+#include "copy/launch.h"
+
+typedef struct mst_gpu mst_gpu;
+
+/* From inside the loop or outside. */
+muster_status mst_gpu_create(mst_loop *loop, const char *library, mst_gpu **gpu, mst_error *error);
+void mst_gpu_destroy(mst_gpu *gpu); /* outside, with no copy under way */
+
+const mst_cuda *mst_gpu_cuda(const mst_gpu *gpu);
+void mst_gpu_use(mst_gpu *gpu, int index); /* it has a pool there, and so a context */
+
+/* From anywhere: runs `call` on a thread whose current device is that one, and waits for it. With a
+ * negative `index` it has none. */
+muster_status mst_gpu_visit(mst_gpu *gpu, int index,
+                            muster_status (*call)(const mst_cuda *cuda, void *user,
+                                                  mst_error *error),
+                            void *user, mst_error *error);
+
+/* What the thread waits for. */
+typedef struct mst_gpu_chore {
+    mst_chore chore;
+    int device;
+    mst_cuda_stream stream;
+    mst_cuda_event event; /* a fence has one from the start */
+    mst_cuda_result result;
+} mst_gpu_chore;
+
+/* Zero it, and set `work.chore.done`, `work.device`, and what to copy. */
+typedef struct mst_gpu_copy {
+    mst_gpu_chore work;
+    mst_cursor cursor;
+    mst_copy_job job; /* its cursor is that one */
+    mst_end source;   /* the end that is read */
+    bool inward;      /* each direction has a stream, so that they overlap */
+    unsigned launches;
+} mst_gpu_copy;
+
+/* Inside the loop. When a copy is done, well or not, the GPU no longer touches its memory. */
+void mst_gpu_start(mst_gpu *gpu, mst_gpu_copy *copy);
+bool mst_gpu_recall(mst_gpu *gpu, mst_gpu_copy *copy); /* as mst_crew_recall */
+
+/* The end of the work that is now on one of the application's streams. */
+typedef struct mst_fence {
+    mst_gpu_chore work;
+    mst_gpu *gpu;
+    /* Runs once, with NULL or why the stream failed; the fence is gone after it. */
+    void (*passed)(struct mst_fence *fence, const mst_error *error);
+    void *owner;
+} mst_fence;
+
+/* Inside the loop, on the thread whose stream it is. Then set `passed` and `owner`. */
+muster_status mst_fence_set(mst_gpu *gpu, void *stream, mst_fence **fence, mst_error *error);
+void mst_fence_drop(mst_fence *fence); /* takes NULL */
+
+#endif

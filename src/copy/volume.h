@@ -1,0 +1,42 @@
+/* The file behind a disk pool: a row of slots, read and written whole by threads of its own. */
+#ifndef MST_VOLUME_H
+#define MST_VOLUME_H
+
+#include "base/crew.h"
+#include "base/settings.h"
+
+typedef struct mst_volume {
+    char *path;
+    int fd;
+    bool owned;  /* it is locked, and marked as ours */
+    pid_t owner; /* a forked child has a copy of this, but must not remove the file */
+    mst_disk_io io;
+    uint64_t block_bytes, slot_bytes;
+    mst_crew *crew;
+} mst_volume;
+
+/* A chore for its crew. `data` is aligned, with room for a slot. */
+typedef struct mst_slot_io {
+    mst_chore chore;
+    bool writes;
+    uint64_t slot;
+    char *data;
+
+    uint64_t checksum; /* of the block as it was written, or read */
+    int failure;       /* an errno, or MST_SHORT_READ */
+    uint64_t moved;
+} mst_slot_io;
+
+enum {
+    MST_SHORT_READ = -1
+};
+
+/* Outside the loop. Reserves the space. BUSY if another pool holds the file, and INVALID if it is
+ * no pool's. Close the volume whatever the result. */
+muster_status mst_volume_open(mst_volume *volume, mst_loop *loop, const char *path, uint64_t slots,
+                              uint64_t block_bytes, mst_disk_io most, mst_error *error);
+
+/* Outside the loop, with no chore left. Removes the file, if it was ours. */
+void mst_volume_close(mst_volume *volume);
+
+#endif

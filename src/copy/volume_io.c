@@ -1,0 +1,140 @@
+#include "copy/volume_io.h"
+
+#include <errno.h>
+#include <liburing.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+
+enum {
+    PLAIN_THREADS = 4,
+    RING_THREADS = 2, /* one keeps the disk busy while the other sums up */
+    RING_ENTRIES = 32,
+    CALL_MAX = 1 << 30 /* bytes */
+};
+
+static mst_slot_io *io_of(mst_list *node)
+{
+    return MST_OWNER(node, mst_slot_io, chore.node);
+}
+
+static void sum_up(const mst_volume *volume, mst_slot_io *io)
+{
+    io->checksum = mst_hash(io->data, volume->block_bytes, 0);
+}
+
+static off_t next_offset(const mst_volume *volume, const mst_slot_io *io)
+{
+    return (off_t)(MST_VOLUME_HEADER + io->slot * volume->slot_bytes + io->moved);
+}
+
+static unsigned next_size(const mst_volume *volume, const mst_slot_io *io)
+{
+    return (unsigned)MST_MIN(volume->slot_bytes - io->moved, CALL_MAX);
+}
+
+/* `result` is a call's bytes, or its errno negated. */
+static void note(const mst_volume *volume, mst_slot_io *io, long result)
+{
+    if (result < 0 && result != -EINTR && result != -EAGAIN)
+        io->failure = (int)-result;
+    io->moved += (uint64_t)MST_MAX(result, 0);
+    /* A direct read ends off a page's edge only at the end of the file. */
+    bool ragged = volume->io != MST_BUFFERED && io->moved % MST_VOLUME_HEADER;
+    if (result == 0 || ragged)
+        io->failure = io->writes ? ENOSPC : MST_SHORT_READ;
+}
+
+/* Moves whatever is left of the slot. */
+static void complete(mst_crew *crew, const mst_volume *volume, mst_slot_io *io)
+{
+    while (!io->failure && io->moved < volume->slot_bytes) {
+        char *data = io->data + io->moved;
+        ssize_t result =
+            io->writes ? pwrite(volume->fd, data, next_size(volume, io), next_offset(volume, io))
+                       : pread(volume->fd, data, next_size(volume, io), next_offset(volume, io));
+        note(volume, io, result < 0 ? -errno : result);
+    }
+    if (!io->writes && !io->failure)
+        sum_up(volume, io);
+    mst_crew_finish(crew, &io->chore);
+}
+
+static void serve_plainly(mst_crew *crew, void *volume)
+{
+    mst_list chores;
+    mst_list_init(&chores);
+    while (mst_crew_take(crew, &chores, 1, MST_NEVER)) {
+        mst_slot_io *io = io_of(chores.next);
+        if (io->writes)
+            sum_up(volume, io);
+        complete(crew, volume, io);
+    }
+}
+
+/* ---- io_uring -------------------------------------------------------------------------------- */
+
+bool mst_uring_works(void)
+{
+    struct io_uring_probe *probe = io_uring_get_probe();
+    bool works = probe && io_uring_opcode_supported(probe, IORING_OP_READ);
+    if (probe)
+        io_uring_free_probe(probe);
+    return works;
+}
+
+static void prepare(struct io_uring *ring, const mst_volume *volume, mst_slot_io *io)
+{
+    struct io_uring_sqe *entry = io_uring_get_sqe(ring);
+    uint64_t offset = (uint64_t)next_offset(volume, io);
+    if (io->writes)
+        io_uring_prep_write(entry, volume->fd, io->data, next_size(volume, io), offset);
+    else
+        io_uring_prep_read(entry, volume->fd, io->data, next_size(volume, io), offset);
+    io_uring_sqe_set_data(entry, io);
+}
+
+/* Leaves in the list what the ring did not take. */
+static void run_batch(mst_crew *crew, const mst_volume *volume, struct io_uring *ring,
+                      mst_list *chores)
+{
+    MST_LIST_EACH (node, chores)
+        prepare(ring, volume, io_of(node));
+    int submitted = io_uring_submit(ring);
+    MST_LIST_EACH (node, chores)
+        if (io_of(node)->writes)
+            sum_up(volume, io_of(node));
+    while (submitted > 0) {
+        struct io_uring_cqe *result;
+        if (io_uring_wait_cqe(ring, &result) != 0)
+            continue;
+        mst_slot_io *io = io_uring_cqe_get_data(result);
+        note(volume, io, result->res);
+        io_uring_cqe_seen(ring, result);
+        complete(crew, volume, io);
+        submitted--;
+    }
+}
+
+/* A thread whose ring fails, for a lack of locked memory say, goes on without it. */
+static void serve_by_ring(mst_crew *crew, void *volume)
+{
+    struct io_uring ring;
+    mst_list chores;
+    mst_list_init(&chores);
+    if (io_uring_queue_init(RING_ENTRIES, &ring, 0) == 0) {
+        while (mst_list_empty(&chores) && mst_crew_take(crew, &chores, RING_ENTRIES, MST_NEVER))
+            run_batch(crew, volume, &ring, &chores);
+        io_uring_queue_exit(&ring);
+    }
+    MST_LIST_EACH (node, &chores)
+        complete(crew, volume, io_of(node));
+    serve_plainly(crew, volume);
+}
+
+mst_crew_params mst_volume_crew(mst_volume *volume)
+{
+    if (volume->io == MST_URING)
+        return (mst_crew_params){"muster-disk", RING_THREADS, serve_by_ring, volume};
+    return (mst_crew_params){"muster-disk", PLAIN_THREADS, serve_plainly, volume};
+}

@@ -1,0 +1,25 @@
+/* MUSTER_STREAM: what an operation waits for on the application's CUDA streams. It waits here, on
+ * the host, so that no stream of the library's is held up and a deadline can end the wait. */
+#ifndef MST_MARKS_H
+#define MST_MARKS_H
+
+#include "copy/gpu.h"
+
+struct mst_op;
+
+/* Zeroed, it waits for nothing. */
+typedef struct mst_marks {
+    void *stream;     /* the call's */
+    mst_fence *start; /* the operation is gated until then */
+    struct mst_mark *first, *last;
+} mst_marks;
+
+/* These two run on the caller's thread. Layers become ready in the order of the calls. Without
+ * MUSTER_STREAM in `options`, they follow the operation's own stream, if it has one. */
+muster_status mst_marks_gate(struct mst_op *op, void *stream, mst_error *error);
+muster_status mst_marks_add(struct mst_op *op, uint32_t layers, const muster_options *options,
+                            mst_error *error);
+
+void mst_marks_drop(mst_marks *marks);
+
+#endif
