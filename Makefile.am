@@ -31,6 +31,7 @@ include src/layout/module.am
 include src/copy/module.am
 include src/etcd/module.am
 include src/link/module.am
+include src/store/module.am
 include src/peer/module.am
 include src/meet/module.am
 include src/group/module.am

@@ -39,7 +39,7 @@ typedef enum muster_status {
     MUSTER_ERR_RESOURCE,          /* out of memory, descriptors or space */
     MUSTER_ERR_UNSUPPORTED,       /* not in this build, or not on this machine */
     MUSTER_ERR_BUSY,              /* still in use */
-    MUSTER_ERR_NOT_FOUND,         /* no such pool or peer */
+    MUSTER_ERR_NOT_FOUND,         /* no such pool, peer, store, key or written block */
     MUSTER_ERR_TIMEOUT,           /* the deadline passed */
     MUSTER_ERR_CANCELED,          /* canceled here, or on another rank */
     MUSTER_ERR_NO_ETCD,           /* needs etcd, and none is configured */
@@ -71,8 +71,8 @@ void muster_free(void *memory); /* for strings that the library hands over */
  * environment. UCX, etcd and CUDA are each set up on first use. */
 muster_status muster_open(const char *const *settings, muster **worker);
 
-/* Cancels and frees all that is left: requests, groups and pools. Takes bounded time. No other
- * call on the worker may be under way. */
+/* Cancels and frees all that is left: requests, groups, pools and stores. Takes bounded time. No
+ * other call on the worker may be under way. */
 void muster_close(muster *worker);
 
 muster_status muster_stats(muster *worker, char **json); /* counters: bytes by path, errors, ... */
@@ -132,10 +132,13 @@ const char *muster_request_error(const muster_request *request); /* "rank 2: ...
  * verdict was learned, the request's status. */
 muster_status muster_request_rank(const muster_request *request, int rank);
 
-/* `list` counts a call's moves, or its lists of blocks. Items are the destination blocks. An item
- * is good only if it is good on every rank. */
+/* `list` counts a call's moves, or its lists of blocks or keys. Items are the destination
+ * blocks, or the keys. An item is good only if it is good on every rank. */
 muster_status muster_request_item(const muster_request *request, size_t list, size_t index);
 size_t muster_request_prefix(const muster_request *request, size_t list); /* leading good items */
+
+/* The bytes in this rank's part of a good key; otherwise 0. */
+uint64_t muster_request_item_bytes(const muster_request *request, size_t list, size_t index);
 void *muster_request_user(const muster_request *request);
 
 /* For event loops: the descriptor is readable while muster_finished has something to hand out.
@@ -242,11 +245,11 @@ typedef struct muster_pool_params {
     size_t size;
     const char *name;
     muster_tier tier;
-    /* What the bytes mean. Both ends of a transfer must agree. `part` tells one model's caches
-     * from each other ("window", "scales"). */
+    /* What the bytes mean. Both ends of a transfer must agree, and stores keep them apart. `part`
+     * tells one model's caches from each other ("window", "scales"). Stores need `model`. */
     const char *model, *dtype, *part;
 
-    uint64_t blocks;                    /* 0: a shape alone */
+    uint64_t blocks;                    /* 0: a shape alone, for muster_has and muster_remove */
     uint32_t layers, kv, tokens, heads; /* what this rank holds of each block; default 1 */
     uint64_t head_bytes;
 
@@ -308,7 +311,7 @@ muster_status muster_allgather(muster_group *group, const void *mine, void *all,
 
 /* Driven mode: rank 0 calls muster_drive, and from then on its collective calls run on every rank.
  * The others call muster_serve: OK once rank 0 has destroyed the group, PENDING if the time ran
- * out. A driver without pools of its own only directs: it is left out of cards and routes.
+ * out. A driver without pools of its own only directs: it is left out of cards, routes and keys.
  * What needs each rank's own say (streams, layers, PER_RANK, muster_allgather) is INVALID. */
 muster_status muster_drive(muster_group *group);
 muster_status muster_serve(muster_group *group, int64_t timeout_ms);
@@ -383,6 +386,55 @@ muster_status muster_layers_ready(muster_request *request, uint32_t layers,
                                   const muster_options *options);
 muster_status muster_layers_wait(muster_request *request, uint32_t layers,
                                  const muster_options *options);
+
+/* ---- Object stores --------------------------------------------------------------------------- */
+
+/* A key should name its block's contents, as a hash of the tokens up to its end does. */
+typedef struct muster_key {
+    uint64_t high, low;
+} muster_key;
+
+typedef struct muster_keyed {
+    const muster_key *keys; /* one a block */
+    muster_blocks blocks;   /* muster_has and muster_remove do not read the ids */
+} muster_keyed;
+
+/* Local and blocking. A directory, "file:///dir?max=100G" or "s3://bucket/prefix". */
+muster_status muster_store_open(muster *worker, const char *name, const char *url);
+muster_status muster_store_close(muster *worker, const char *name); /* BUSY while a call uses it */
+
+/* Collective, on whole blocks. Blocks that were put under one split of the model are found under
+ * any other. A put replaces; two blocks for one object in a call are INVALID. An absent key is
+ * NOT_FOUND as an item. It fails muster_get as a whole, but not the last two. */
+muster_status muster_put(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request);
+muster_status muster_get(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request);
+muster_status muster_has(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request);
+muster_status muster_remove(muster_group *group, const char *store, const muster_keyed *lists,
+                            size_t count, const muster_options *options, muster_request **request);
+
+/* One shard's part of one key. */
+typedef struct muster_object {
+    const char *name; /* "FINGERPRINT/SHARD/KEY" */
+    uint64_t bytes;
+    int64_t used_ns; /* since 1970: when it was put; in a directory, or last got */
+    uint64_t reserved[4];
+} muster_object;
+
+/* Runs on the caller's thread, and may call the library. False ends the listing. */
+typedef bool muster_object_fn(const muster_object *object, void *user);
+
+/* Local and blocking, for upkeep. Their options may hold only a timeout, which is for each request
+ * to the store. A shard's objects are listed together. Verify reads one whole, and does not count
+ * as a use; `json` is NULL, or gets what its header says. */
+muster_status muster_store_list(muster *worker, const char *store, muster_object_fn *visit,
+                                void *user, const muster_options *options);
+muster_status muster_store_verify(muster *worker, const char *store, const char *object,
+                                  const muster_options *options, char **json);
+muster_status muster_store_delete(muster *worker, const char *store, const char *object,
+                                  const muster_options *options);
 
 #ifdef __cplusplus
 }

@@ -105,6 +105,13 @@ void cache_compute(const cache *kv, const uint64_t *ids, size_t count, uint32_t 
             visit(kv, ids[i], i, layer, true);
 }
 
+void cache_compute_from(const cache *kv, const uint64_t *ids, size_t first, size_t count)
+{
+    for (uint32_t layer = 0; layer < LAYERS; layer++)
+        for (size_t i = first; i < count; i++)
+            visit(kv, ids[i], i, layer, true);
+}
+
 size_t cache_errors(const cache *kv, const uint64_t *ids, size_t count)
 {
     size_t errors = 0;

@@ -39,10 +39,12 @@ typedef struct cache {
 /* A pool "kv" in vLLM's layout, with this rank's share of a tensor-parallel group's heads. */
 cache cache_create(muster *worker, const muster_group *group, uint64_t blocks);
 
-/* Gives each byte of some layers of a prompt's blocks a value that follows from where it lies in
- * the prompt and in the whole model; or counts the cells that have another. */
+/* Gives each byte of some layers of a prompt's blocks, or of its later blocks, a value that follows
+ * from where it lies in the prompt and in the whole model; or counts the cells that have another.
+ */
 void cache_compute(const cache *kv, const uint64_t *ids, size_t count, uint32_t first_layer,
                    uint32_t layers);
+void cache_compute_from(const cache *kv, const uint64_t *ids, size_t first, size_t count);
 size_t cache_errors(const cache *kv, const uint64_t *ids, size_t count);
 
 /* The ids below `count` in an order that looks random, and is the same for the same seed. */

@@ -34,6 +34,7 @@ typedef struct mst_request_ops {
 /* One list of a call's items. */
 typedef struct mst_items {
     size_t count;
+    uint64_t bytes;    /* of each, for a call on a store */
     uint8_t *statuses; /* one each; or NULL, and all have the status of the request */
 } mst_items;
 

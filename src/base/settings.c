@@ -48,7 +48,7 @@ static bool parse_lease(const char *text, void *field)
     return mst_duration_parse(text, field) && *(int64_t *)field > 0;
 }
 
-static bool parse_switch(const char *text, void *field)
+bool mst_parse_switch(const char *text, void *field)
 {
     static const char *const words[] = {"no", "yes",   "n",    "y", "off",
                                         "on", "false", "true", "0", "1"};
@@ -148,7 +148,7 @@ const mst_setting mst_setting_table[] = {
      "What carries verdicts: MPI where a group can use it, or always UCX.", parse_verdicts,
      "auto or ucx", FIELD(verdicts_over_ucx)},
     {"HUGE_PAGES", NULL, "yes", "Whether pools that the library allocates ask for huge pages.",
-     parse_switch, "yes or no", FIELD(huge_pages)},
+     mst_parse_switch, "yes or no", FIELD(huge_pages)},
     {"STAGING", NULL, "256M",
      "The host memory through which bytes pass to and from GPUs, disks and stores.", parse_staging,
      MST_SIZE_EXAMPLES ", of 1M or more", FIELD(staging_bytes)},

@@ -59,6 +59,9 @@ muster_status mst_settings_read(mst_settings *settings, const char *const *overr
                                 mst_error *error);
 void mst_settings_free(mst_settings *settings);
 
+/* Reads yes, no, on, off and the like into a bool. */
+bool mst_parse_switch(const char *text, void *field);
+
 /* The TIMEOUT setting, for a call that has no worker. */
 int64_t mst_settings_timeout(void);
 

@@ -113,8 +113,9 @@ static void attempt(mst_etcd *etcd, mst_etcd_call *call)
     /* Without `hasleader`, a server that has lost its quorum keeps a watch open and mute. */
     const char *headers[] = {"Content-Type: application/json", "Grpc-Metadata-hasleader: true",
                              etcd->credential, NULL};
-    mst_http_post(etcd->http, &call->http,
-                  &(mst_http_request){url.data, headers, &call->body, endpoint->loopback});
+    mst_http_send(
+        etcd->http, &call->http,
+        &(mst_http_request){url.data, headers, &call->body, .direct = endpoint->loopback});
     mst_buffer_free(&url);
 
     call->stage = SENT;

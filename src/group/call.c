@@ -19,17 +19,22 @@ enum {
 static const struct {
     const char *name;
     uint32_t flags;
-    bool has_peer, has_moves;
+    bool has_peer, has_moves, has_keys;
 } kinds[MST_CALL_KINDS] = {
-    [MST_CALL_COPY] = {"copy", TRANSFER_FLAGS | MUSTER_LAYERED, false, true},
-    [MST_CALL_ONBOARD] = {"onboard", PEER_FLAGS, true, true},
-    [MST_CALL_OFFLOAD] = {"offload", PEER_FLAGS | MUSTER_LAYERED, true, true},
-    [MST_CALL_OFFER] = {"offer", OFFER_FLAGS, false, false},
-    [MST_CALL_CONNECT] = {"connect", MUSTER_QUEUE, true, false},
-    [MST_CALL_DISCONNECT] = {"disconnect", 0, true, false},
-    [MST_CALL_CARD] = {"group_card", 0, false, false},
-    [MST_CALL_PUBLISH] = {"publish", 0, false, false},
-    [MST_CALL_ALLGATHER] = {"allgather", MUSTER_QUEUE, false, false},
+    [MST_CALL_COPY] = {"copy", TRANSFER_FLAGS | MUSTER_LAYERED, .has_moves = true},
+    [MST_CALL_ONBOARD] = {"onboard", PEER_FLAGS, .has_peer = true, .has_moves = true},
+    [MST_CALL_OFFLOAD] = {"offload", PEER_FLAGS | MUSTER_LAYERED, .has_peer = true,
+                          .has_moves = true},
+    [MST_CALL_OFFER] = {"offer", .flags = OFFER_FLAGS},
+    [MST_CALL_CONNECT] = {"connect", MUSTER_QUEUE, .has_peer = true},
+    [MST_CALL_DISCONNECT] = {"disconnect", 0, .has_peer = true},
+    [MST_CALL_CARD] = {"group_card", .flags = 0},
+    [MST_CALL_PUBLISH] = {"publish", .flags = 0},
+    [MST_CALL_ALLGATHER] = {"allgather", .flags = MUSTER_QUEUE},
+    [MST_CALL_PUT] = {"put", TRANSFER_FLAGS, .has_keys = true},
+    [MST_CALL_GET] = {"get", TRANSFER_FLAGS, .has_keys = true},
+    [MST_CALL_HAS] = {"has", MUSTER_PER_RANK | MUSTER_QUEUE, .has_keys = true},
+    [MST_CALL_REMOVE] = {"remove", MUSTER_PER_RANK | MUSTER_QUEUE, .has_keys = true},
 };
 
 static const struct {
@@ -45,6 +50,15 @@ static const struct {
 const char *mst_call_name(mst_call_kind kind)
 {
     return kinds[kind].name;
+}
+
+/* A call that names keys alone does not read its ids, whatever they point to. */
+static muster_blocks list_at(const mst_call *call, size_t index)
+{
+    muster_blocks list = call->keyed ? call->keyed[index].blocks : call->lists[index];
+    if (call->kind == MST_CALL_HAS || call->kind == MST_CALL_REMOVE)
+        list.ids = NULL;
+    return list;
 }
 
 /* ---- Checks ---------------------------------------------------------------------------------- */
@@ -95,14 +109,28 @@ static muster_status take_options(mst_call *call, const muster_options *options,
 /* With a ticket, the peer's side may go without ids. */
 static bool needs_ids(const mst_call *call, size_t list)
 {
+    if (kinds[call->kind].has_keys)
+        return call->kind == MST_CALL_PUT || call->kind == MST_CALL_GET;
     mst_end theirs = call->kind == MST_CALL_ONBOARD ? MST_FROM : MST_TO;
     return !call->ticket || call->kind == MST_CALL_OFFER || list % 2 != theirs;
+}
+
+static muster_status check_keys(const muster_keyed *list, mst_error *error)
+{
+    if (list->blocks.count && !list->keys)
+        return mst_fail(error, MUSTER_ERR_INVALID, "pool \"%s\": the keys of %zu blocks are NULL",
+                        list->blocks.pool, list->blocks.count);
+    if (list->blocks.first_token)
+        return mst_fail(error, MUSTER_ERR_INVALID,
+                        "pool \"%s\": a store takes whole blocks, so first_token must be 0",
+                        list->blocks.pool);
+    return MUSTER_OK;
 }
 
 static muster_status check_list(const mst_call *call, size_t index, size_t *blocks,
                                 mst_error *error)
 {
-    const muster_blocks *list = &call->lists[index];
+    const muster_blocks *list = call->keyed ? &call->keyed[index].blocks : &call->lists[index];
     MST_TRY(mst_name_check(list->pool, "pool name", error));
     if (list->count > MST_BLOCKS_MAX - *blocks)
         return mst_fail(error, MUSTER_ERR_LIMIT, "the call has more than %d blocks",
@@ -114,7 +142,7 @@ static muster_status check_list(const mst_call *call, size_t index, size_t *bloc
     if (list->reserved[0] || list->reserved[1])
         return mst_fail(error, MUSTER_ERR_INVALID, "pool \"%s\": the reserved fields are not zero",
                         list->pool);
-    return MUSTER_OK;
+    return call->keyed ? check_keys(&call->keyed[index], error) : MUSTER_OK;
 }
 
 static muster_status check_lists(const mst_call *call, mst_error *error)
@@ -124,7 +152,7 @@ static muster_status check_lists(const mst_call *call, mst_error *error)
     if (call->list_count / sides > MST_BLOCKS_MAX)
         return mst_fail(error, MUSTER_ERR_LIMIT, "the call has more than %d %ss", MST_BLOCKS_MAX,
                         noun);
-    if (call->list_count && !call->lists)
+    if (call->list_count && !call->lists && !call->keyed)
         return mst_fail(error, MUSTER_ERR_INVALID, "the %ss are NULL", noun);
     for (size_t i = 0; i < call->list_count; i++)
         if (check_list(call, i, &blocks[i % sides], error))
@@ -136,6 +164,8 @@ static muster_status check(const mst_call *call, mst_error *error)
 {
     if (kinds[call->kind].has_peer)
         MST_TRY(mst_name_check(call->peer, "peer's name", error));
+    if (kinds[call->kind].has_keys)
+        MST_TRY(mst_name_check(call->store, "store name", error));
     if (call->ticket || call->kind == MST_CALL_OFFER)
         MST_TRY(mst_name_check(call->ticket, "ticket", error));
     if (call->kind == MST_CALL_CONNECT && call->data.size > MST_CARD_MAX + 1)
@@ -168,17 +198,20 @@ static void encode(mst_buffer *buffer, const mst_call *call)
     mst_put_u64(buffer, (uint64_t)call->timeout_ms);
     mst_put_string(buffer, call->peer);
     mst_put_string(buffer, call->ticket);
+    mst_put_string(buffer, call->store);
     mst_put_blob(buffer, call->data.data, call->data.size);
     mst_put_u32(buffer, (uint32_t)call->list_count);
     for (size_t i = 0; i < call->list_count; i++) {
-        const muster_blocks *list = &call->lists[i];
-        bool has_ids = list->ids || !list->count;
-        mst_put_string(buffer, list->pool);
-        mst_put_u64(buffer, list->first_token);
-        mst_put_u64(buffer, list->count);
+        muster_blocks list = list_at(call, i);
+        bool has_ids = list.ids || !list.count;
+        mst_put_string(buffer, list.pool);
+        mst_put_u64(buffer, list.first_token);
+        mst_put_u64(buffer, list.count);
         mst_put_u32(buffer, has_ids);
         mst_put(buffer, &(uint64_t){0}, padding_after(buffer->size)); /* ids are used in place */
-        mst_put_u64s(buffer, list->ids, has_ids ? list->count : 0);
+        mst_put_u64s(buffer, list.ids, has_ids ? list.count : 0);
+        if (call->keyed)
+            mst_put(buffer, call->keyed[i].keys, list.count * sizeof(muster_key));
     }
 }
 
@@ -200,6 +233,27 @@ static void get_list(mst_reader *reader, const char *start, muster_blocks *list)
         list->ids = mst_get(reader, list->count * sizeof *list->ids);
 }
 
+static muster_status get_lists(mst_reader *reader, mst_call *call, mst_error *error)
+{
+    size_t count = mst_get_count(reader, LEAST_LIST);
+    if (!count)
+        return MUSTER_OK;
+    call->lists = call->own_lists = calloc(count, sizeof *call->lists);
+    if (kinds[call->kind].has_keys)
+        call->keyed = call->own_keyed = calloc(count, sizeof *call->keyed);
+    if (!call->lists || (kinds[call->kind].has_keys && !call->keyed))
+        return mst_no_memory(error);
+    call->list_count = count;
+    for (size_t i = 0; i < count; i++) {
+        muster_blocks *list = &call->own_lists[i];
+        get_list(reader, call->record.data, list);
+        if (call->keyed)
+            call->own_keyed[i] =
+                (muster_keyed){mst_get(reader, list->count * sizeof(muster_key)), *list};
+    }
+    return MUSTER_OK;
+}
+
 /* Takes the record over. */
 static muster_status decode(mst_call *call, mst_buffer record, mst_error *error)
 {
@@ -215,14 +269,11 @@ static muster_status decode(mst_call *call, mst_buffer record, mst_error *error)
     call->timeout_ms = (int64_t)mst_get_u64(&reader);
     call->peer = get_name(&reader);
     call->ticket = get_name(&reader);
+    call->store = get_name(&reader);
     call->data = mst_get_blob(&reader);
-    call->list_count = mst_get_count(&reader, LEAST_LIST);
-    if (call->list_count)
-        call->lists = call->own_lists = calloc(call->list_count, sizeof *call->lists);
-    if (record.failed || (call->list_count && !call->lists))
+    if (record.failed)
         return mst_no_memory(error);
-    for (size_t i = 0; i < call->list_count; i++)
-        get_list(&reader, record.data, &call->own_lists[i]);
+    MST_TRY(get_lists(&reader, call, error));
     if (reader.failed || kind >= MST_CALL_KINDS)
         return mst_fail(error, MUSTER_ERR_TRANSPORT, "the driver's call is malformed");
     return MUSTER_OK;
@@ -232,7 +283,9 @@ void mst_call_free(mst_call *call)
 {
     mst_buffer_free(&call->record);
     free(call->own_lists);
+    free(call->own_keyed);
     call->own_lists = NULL;
+    call->own_keyed = NULL;
 }
 
 void mst_call_spoil(mst_call *call)
@@ -291,8 +344,11 @@ uint64_t mst_blocks_hash(const muster_blocks *blocks, uint64_t seed)
 
 static uint64_t hash_lists(const mst_call *call, uint64_t hash)
 {
-    for (size_t i = 0; i < call->list_count; i++)
+    for (size_t i = 0; i < call->list_count; i++) {
         hash = mst_blocks_hash(&call->lists[i], hash);
+        if (call->keyed)
+            hash = mst_hash(call->keyed[i].keys, call->lists[i].count * sizeof(muster_key), hash);
+    }
     return hash;
 }
 
@@ -315,6 +371,8 @@ uint64_t mst_call_fingerprint(const mst_call *call, bool own)
         hash = mst_hash_string(call->ticket, hash);
     if (call->peer && (uniform || call->ticket))
         hash = mst_hash_string(call->peer, hash);
+    if (call->store && uniform)
+        hash = mst_hash_string(call->store, hash);
     if (call->kind == MST_CALL_CONNECT)
         hash = mst_hash(call->data.data, call->data.size, hash);
     return (uniform ? hash_lists(call, hash) : hash) | 1;
@@ -329,8 +387,8 @@ static void put_lists_text(mst_buffer *buffer, const mst_call *call)
                      list->pool);
     }
     if (call->list_count)
-        mst_put_text(buffer, "%s, ids hashing to %08" PRIx32, call->list_count > 4 ? ", ..." : "",
-                     (uint32_t)hash_lists(call, 0));
+        mst_put_text(buffer, "%s, %sids hashing to %08" PRIx32, call->list_count > 4 ? ", ..." : "",
+                     call->keyed ? "keys and " : "", (uint32_t)hash_lists(call, 0));
 }
 
 void mst_put_call_text(mst_buffer *buffer, const mst_call *call)
@@ -340,6 +398,8 @@ void mst_put_call_text(mst_buffer *buffer, const mst_call *call)
         mst_put_text(buffer, ", peer \"%s\"", call->peer);
     if (call->ticket)
         mst_put_text(buffer, ", ticket \"%s\"", call->ticket);
+    if (call->store)
+        mst_put_text(buffer, ", store \"%s\"", call->store);
     if (call->kind == MST_CALL_ALLGATHER)
         mst_put_text(buffer, ", %zu bytes", call->data.size);
     else if (call->data.size)

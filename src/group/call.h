@@ -15,6 +15,10 @@ typedef enum mst_call_kind {
     MST_CALL_CARD,
     MST_CALL_PUBLISH,
     MST_CALL_ALLGATHER,
+    MST_CALL_PUT,
+    MST_CALL_GET,
+    MST_CALL_HAS,
+    MST_CALL_REMOVE,
     MST_CALL_KINDS
 } mst_call_kind;
 
@@ -26,14 +30,16 @@ typedef struct mst_call {
     bool has_after;
     mst_layers layers;
     int peer_rank;
-    const char *peer, *ticket;  /* or NULL */
-    mst_reader data;            /* a card with its NUL, or a rank's part of an allgather */
-    const muster_blocks *lists; /* for a transfer, each move's `from` and `to` in turn */
+    const char *peer, *ticket, *store; /* or NULL */
+    mst_reader data;                   /* a card with its NUL, or a rank's part of an allgather */
+    const muster_blocks *lists;        /* for a transfer, each move's `from` and `to` in turn */
+    const muster_keyed *keyed; /* for a store; once it is kept, `lists` has their blocks too */
     size_t list_count;
 
     /* Once it is kept, the pointers above point into these. */
     mst_buffer record;
     muster_blocks *own_lists;
+    muster_keyed *own_keyed;
 } mst_call;
 
 const char *mst_call_name(mst_call_kind kind); /* "onboard" */

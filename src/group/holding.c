@@ -31,6 +31,22 @@ muster_status mst_holding_take(mst_holding *holding, const mst_op *op, size_t fi
     return MUSTER_OK;
 }
 
+muster_status mst_holding_check_distinct(const mst_holding *holding, mst_error *error)
+{
+    mst_run *runs = calloc(holding->count + 1, sizeof *runs);
+    uint64_t *tokens = calloc(holding->count + 1, sizeof *tokens);
+    for (size_t i = 0; runs && tokens && i < holding->count; i++) {
+        runs[i] = holding->lots[i].run;
+        if (runs[i].count)
+            tokens[i] = runs[i].count * runs[i].shape->extent[MST_TOKEN] - runs[i].first_token;
+    }
+    muster_status status = runs && tokens ? mst_runs_distinct(runs, tokens, holding->count, error)
+                                          : mst_no_memory(error);
+    free(runs);
+    free(tokens);
+    return status;
+}
+
 void mst_holding_release(mst_holding *holding)
 {
     for (size_t i = 0; i < holding->count; i++)

@@ -15,6 +15,9 @@ muster_status mst_holding_take(mst_holding *holding, const mst_op *op, size_t fi
                                mst_error *error);
 void mst_holding_release(mst_holding *holding);
 
+/* For blocks that are to be written: INVALID if one is there twice. */
+muster_status mst_holding_check_distinct(const mst_holding *holding, mst_error *error);
+
 mst_run mst_run_of(const muster_blocks *blocks, const mst_pool_info *pool);
 
 #endif

@@ -13,7 +13,9 @@ static const mst_op_class *const classes[MST_CALL_KINDS] = {
     [MST_CALL_OFFLOAD] = &mst_transfer_class,    [MST_CALL_OFFER] = &mst_offer_class,
     [MST_CALL_CONNECT] = &mst_connect_class,     [MST_CALL_DISCONNECT] = &mst_connect_class,
     [MST_CALL_CARD] = &mst_card_class,           [MST_CALL_PUBLISH] = &mst_card_class,
-    [MST_CALL_ALLGATHER] = &mst_allgather_class,
+    [MST_CALL_ALLGATHER] = &mst_allgather_class, [MST_CALL_PUT] = &mst_store_class,
+    [MST_CALL_GET] = &mst_store_class,           [MST_CALL_HAS] = &mst_store_class,
+    [MST_CALL_REMOVE] = &mst_store_class,
 };
 
 static mst_loop *loop_of(const mst_op *op)

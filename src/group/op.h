@@ -83,7 +83,7 @@ struct mst_op {
 };
 
 extern const mst_op_class mst_transfer_class, mst_offer_class, mst_connect_class, mst_card_class,
-    mst_allgather_class;
+    mst_allgather_class, mst_store_class;
 
 /* Gives a kept call its turn, and takes it over. `refusal` is why it is spoiled, on the rank that
  * found that. `options` is NULL for a driver's call; otherwise it gets a request. */

@@ -1,7 +1,5 @@
 /* muster_offer. Every rank lends its blocks until it is told to stop. The first acting rank hears
  * from the transfer that takes the offer, and has all stop. */
-#include <stdlib.h>
-
 #include "group/group.h"
 #include "group/holding.h"
 #include "peer/offer.h"
@@ -18,22 +16,6 @@ static offer_op *self_of(mst_op *op)
     return MST_OWNER(op, offer_op, op);
 }
 
-static muster_status check_distinct(const mst_holding *holding, mst_error *error)
-{
-    mst_run *runs = calloc(holding->count + 1, sizeof *runs);
-    uint64_t *tokens = calloc(holding->count + 1, sizeof *tokens);
-    for (size_t i = 0; runs && tokens && i < holding->count; i++) {
-        runs[i] = holding->lots[i].run;
-        if (runs[i].count)
-            tokens[i] = runs[i].count * runs[i].shape->extent[MST_TOKEN] - runs[i].first_token;
-    }
-    muster_status status = runs && tokens ? mst_runs_distinct(runs, tokens, holding->count, error)
-                                          : mst_no_memory(error);
-    free(runs);
-    free(tokens);
-    return status;
-}
-
 static muster_status prepare(mst_op *op, mst_error *error)
 {
     mst_holding *holding = &self_of(op)->holding;
@@ -46,7 +28,8 @@ static muster_status prepare(mst_op *op, mst_error *error)
             return mst_fail(error, MUSTER_ERR_INVALID,
                             "pool \"%s\" is hidden, so no peer can use it",
                             holding->lots[i].run.pool);
-    return op->call.flags & MUSTER_WRITABLE ? check_distinct(holding, error) : MUSTER_OK;
+    return op->call.flags & MUSTER_WRITABLE ? mst_holding_check_distinct(holding, error)
+                                            : MUSTER_OK;
 }
 
 static void on_taken(mst_offer *offer, const mst_error *verdict)

@@ -184,16 +184,22 @@ static bool tells_of_items(const mst_verdict *verdict)
     return any && !verdict->mismatch;
 }
 
-static void apply_ranges(mst_reader ranges, muster_request *request)
+static void apply_ranges(mst_reader ranges, const mst_items *lists, size_t count)
 {
     for (const void *bytes; (bytes = mst_get(&ranges, sizeof(range)));) {
         range bad;
         memcpy(&bad, bytes, sizeof bad);
-        const mst_items *items = bad.list < request->list_count ? &request->lists[bad.list] : NULL;
+        const mst_items *items = bad.list < count ? &lists[bad.list] : NULL;
         if (items && items->statuses && bad.first < items->count)
             memset(items->statuses + bad.first, mst_failure_from(bad.status),
                    MST_MIN(bad.count, items->count - bad.first));
     }
+}
+
+void mst_verdict_mark(const mst_verdict *verdict, const mst_items *lists, size_t count)
+{
+    for (int rank = verdict->size - 1; verdict->heard && rank >= 0; rank--)
+        apply_ranges(verdict->heard[rank].items, lists, count);
 }
 
 void mst_verdict_apply(const mst_verdict *verdict, muster_request *request)
@@ -210,6 +216,5 @@ void mst_verdict_apply(const mst_verdict *verdict, muster_request *request)
         if (!items->statuses)
             items->count = 0; /* rather than have bad items pass for good */
     }
-    for (int rank = verdict->size - 1; rank >= 0; rank--)
-        apply_ranges(verdict->heard[rank].items, request);
+    mst_verdict_mark(verdict, request->lists, request->list_count);
 }

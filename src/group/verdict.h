@@ -62,6 +62,9 @@ static inline mst_reader mst_verdict_share(const mst_verdict *verdict, int rank)
     return verdict && verdict->heard ? verdict->heard[rank].share : (mst_reader){0};
 }
 
+/* Sets the status of each item that some rank has listed. */
+void mst_verdict_mark(const mst_verdict *verdict, const mst_items *lists, size_t count);
+
 /* Sets a request's results by rank and by item. */
 void mst_verdict_apply(const mst_verdict *verdict, muster_request *request);
 

@@ -10,7 +10,8 @@
 _Static_assert(MST_HTTP_REASON_MAX >= CURL_ERROR_SIZE, "libcurl writes the reason");
 
 enum {
-    IDLE_CONNECTIONS_MAX = 64,
+    IDLE_CONNECTIONS_MAX = 256,
+    BULK_BUFFER = 256 << 10,
     PROBE_SECONDS = 15 /* between TCP keep-alives, so that a firewall keeps a quiet stream */
 };
 
@@ -60,11 +61,15 @@ static mst_http_state state_after(CURLcode result, const char *reason)
 
 static void end(mst_http_call *call, CURLcode result)
 {
-    if (call->easy)
+    curl_off_t length = -1;
+    if (call->easy) {
         curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->code);
+        curl_easy_getinfo(call->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    }
+    call->length = length;
     if (!call->reason[0])
         snprintf(call->reason, sizeof call->reason, "%s", curl_easy_strerror(result));
-    call->state = state_after(result, call->reason);
+    call->state = state_after(call->sunk > call->sink_room ? CURLE_OK : result, call->reason);
     detach(call);
     mst_task_post(call->http->loop, &call->news);
 }
@@ -147,10 +152,19 @@ static curl_socket_t open_socket(void *user, curlsocktype purpose, struct curl_s
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
+static size_t sink(mst_http_call *call, const char *data, size_t size)
+{
+    memcpy(call->sink + call->sunk, data, MST_MIN(size, call->sink_room - call->sunk));
+    call->sunk += size;
+    return call->sunk > call->sink_room ? 0 : size;
+}
+
 static size_t receive(char *data, size_t size, size_t count, void *user)
 {
     mst_http_call *call = user;
     curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->code);
+    if (call->sink && call->code == 200)
+        return sink(call, data, size * count);
     mst_put(&call->response, data, size * count);
     mst_task_post(call->http->loop, &call->news);
     return call->response.failed ? 0 : size * count;
@@ -208,10 +222,43 @@ static int on_connected(void *user, char *remote, char *local, int remote_port, 
     return CURL_PREREQFUNC_OK;
 }
 
+static void set_method(CURL *easy, const mst_http_request *request)
+{
+    const mst_buffer *body = request->body;
+    if (body) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body->size);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body->data ? body->data : "");
+    }
+    if (request->method && strcmp(request->method, "HEAD") == 0)
+        curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+    else if (request->method)
+        curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+    if (body && body->size > BULK_BUFFER)
+        curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BULK_BUFFER);
+    if (request->sink_room > BULK_BUFFER)
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BULK_BUFFER);
+}
+
+bool mst_http_can_sign(void)
+{
+    return curl_version_info(CURLVERSION_NOW)->version_num >= CURL_VERSION_BITS(7, 88, 0);
+}
+
+static bool set_signer(CURL *easy, const mst_signer *signer)
+{
+    char scope[128];
+    snprintf(scope, sizeof scope, "aws:amz:%s:s3", signer->region);
+    return curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, scope) == CURLE_OK &&
+           curl_easy_setopt(easy, CURLOPT_USERNAME, signer->key_id) == CURLE_OK &&
+           curl_easy_setopt(easy, CURLOPT_PASSWORD, signer->secret) == CURLE_OK;
+}
+
 static bool prepare(mst_http_call *call, const mst_http_request *request)
 {
     CURL *easy = call->easy = curl_easy_init();
-    bool good = easy && !request->body->failed && add_header(call, "Expect:");
+    bool good = easy && !(request->body && request->body->failed);
+    if (good) /* libcurl would sign even the word against an Expect header */
+        good = request->signer ? set_signer(easy, request->signer) : add_header(call, "Expect:");
     for (size_t i = 0; good && request->headers && request->headers[i]; i++)
         good = add_header(call, request->headers[i]);
     if (!good)
@@ -220,8 +267,7 @@ static bool prepare(mst_http_call *call, const mst_http_request *request)
     curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->reason);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->size);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body->data ? request->body->data : "");
+    set_method(easy, request);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, call);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive);
@@ -229,11 +275,22 @@ static bool prepare(mst_http_call *call, const mst_http_request *request)
     return curl_easy_setopt(easy, CURLOPT_URL, request->url) == CURLE_OK;
 }
 
-void mst_http_post(mst_http *http, mst_http_call *call, const mst_http_request *request)
+void mst_http_send(mst_http *http, mst_http_call *call, const mst_http_request *request)
 {
-    *call = (mst_http_call){.news.run = call->news.run, .http = http};
+    *call = (mst_http_call){.news.run = call->news.run,
+                            .http = http,
+                            .sink = request->sink,
+                            .sink_room = request->sink_room};
     if (!prepare(call, request) || curl_multi_add_handle(http->multi, call->easy) != CURLM_OK)
         end(call, CURLE_OUT_OF_MEMORY);
+}
+
+uint64_t mst_http_progress(const mst_http_call *call)
+{
+    curl_off_t sent = 0, received = 0;
+    curl_easy_getinfo(call->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+    curl_easy_getinfo(call->easy, CURLINFO_SIZE_DOWNLOAD_T, &received);
+    return (uint64_t)(sent + received);
 }
 
 /* ---- Life ------------------------------------------------------------------------------------ */

@@ -41,23 +41,42 @@ typedef struct mst_http_call {
     unsigned sendings; /* how often the request may have reached the server so far */
     long code;
     mst_buffer response;
+    int64_t length; /* as the headers gave it; or -1 */
+    size_t sunk;    /* bytes for the sink. Past its room the call ends, as answered */
     char reason[MST_HTTP_REASON_MAX]; /* why it was not answered */
 
     mst_http *http;
+    char *sink;
+    size_t sink_room;
     void *easy, *headers;
 } mst_http_call;
+
+/* For AWS's signature version 4. */
+typedef struct mst_signer {
+    const char *region, *key_id, *secret;
+} mst_signer;
+
+bool mst_http_can_sign(void); /* libcurl does that well from 7.88 */
 
 typedef struct mst_http_request {
     const char *url;
     const char *const *headers; /* "Name: value"; NULL-ended */
-    const mst_buffer *body;     /* must last until the call is stopped */
+    const mst_buffer *body;     /* NULL, or its data must last until the call is stopped */
     bool direct;                /* through no proxy, whatever the environment says */
+    const char *method;         /* NULL is POST */
+    const mst_signer *signer;   /* or NULL */
+
+    /* Where the body of a 200 goes, if not into the response. */
+    char *sink;
+    size_t sink_room;
 } mst_http_request;
 
-/* It has no deadline. Failures come as news too. */
-void mst_http_post(mst_http *http, mst_http_call *call, const mst_http_request *request);
+/* It has no deadline, and follows no redirect. Failures come as news too. */
+void mst_http_send(mst_http *http, mst_http_call *call, const mst_http_request *request);
 
-/* Ends the call if it is open, and frees the response. It can then be posted again. */
+uint64_t mst_http_progress(const mst_http_call *call); /* of an open call: the bytes both ways */
+
+/* Ends the call if it is open, and frees the response. It can then be sent again. */
 void mst_http_stop(mst_http_call *call);
 
 #endif

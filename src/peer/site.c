@@ -6,6 +6,7 @@
 #include "link/rdma.h"
 #include "peer/inbound.h"
 #include "peer/source.h"
+#include "store/store.h"
 
 #define DRAIN_TIME MST_SECOND
 
@@ -13,6 +14,7 @@ void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings)
 {
     *site = (mst_site){.loop = loop, .settings = settings};
     mst_tiers_init(&site->tiers, loop, settings, &site->stats);
+    mst_list_init(&site->stores);
     mst_list_init(&site->pools);
     mst_list_init(&site->sources);
     mst_list_init(&site->inbounds);
@@ -76,6 +78,8 @@ void mst_site_close(mst_site *site)
 
 void mst_site_free(mst_site *site)
 {
+    MST_LIST_EACH (node, &site->stores)
+        mst_store_close(MST_OWNER(node, mst_store, node));
     MST_LIST_EACH (node, &site->pools)
         mst_pool_destroy(MST_OWNER(node, muster_pool, node));
     mst_tiers_free(&site->tiers);

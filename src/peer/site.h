@@ -13,6 +13,7 @@ typedef struct mst_site {
     mst_tiers tiers;
     mst_link *link; /* NULL until mst_site_link */
 
+    mst_list stores;
     mst_list pools;
     uint64_t pool_changes;
 
@@ -25,7 +26,7 @@ void mst_site_init(mst_site *site, mst_loop *loop, const mst_settings *settings)
 
 /* Once its groups are gone. Drives the loop until its work for peers has drained. */
 void mst_site_close(mst_site *site);
-void mst_site_free(mst_site *site); /* after that, outside the loop; with its pools */
+void mst_site_free(mst_site *site); /* after that, outside the loop; with its stores and pools */
 
 /* The staging account for our end of the flows with a peer. Each way has its own, or two peers
  * could each fill theirs with room for what the other has no room to send. */

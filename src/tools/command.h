@@ -22,6 +22,7 @@ extern const command info_command;
 extern const command barrier_lead_command, barrier_join_command;
 extern const command barrier_show_command, barrier_clear_command;
 extern const command roster_show_command, run_command;
+extern const command store_list_command, store_verify_command, store_trim_command;
 
 /* What an option's value is, and so what its `field` points to. */
 typedef enum option_kind {

@@ -140,3 +140,39 @@ muster_status muster_publish(muster_group *group, const muster_options *options)
     MST_REQUIRE(group);
     return submit_and_wait(group, &(mst_call){.kind = MST_CALL_PUBLISH}, options, NULL);
 }
+
+static muster_status on_store(muster_group *group, mst_call_kind kind, const char *store,
+                              const muster_keyed *lists, size_t count,
+                              const muster_options *options, muster_request **request)
+{
+    mst_call call = {.kind = kind, .store = store, .keyed = lists, .list_count = count};
+    return submit(group, &call, options, NULL, request);
+}
+
+muster_status muster_put(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request)
+{
+    REQUIRE_TURN(group, request);
+    return on_store(group, MST_CALL_PUT, store, lists, count, options, request);
+}
+
+muster_status muster_get(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request)
+{
+    REQUIRE_TURN(group, request);
+    return on_store(group, MST_CALL_GET, store, lists, count, options, request);
+}
+
+muster_status muster_has(muster_group *group, const char *store, const muster_keyed *lists,
+                         size_t count, const muster_options *options, muster_request **request)
+{
+    REQUIRE_TURN(group, request);
+    return on_store(group, MST_CALL_HAS, store, lists, count, options, request);
+}
+
+muster_status muster_remove(muster_group *group, const char *store, const muster_keyed *lists,
+                            size_t count, const muster_options *options, muster_request **request)
+{
+    REQUIRE_TURN(group, request);
+    return on_store(group, MST_CALL_REMOVE, store, lists, count, options, request);
+}

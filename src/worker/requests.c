@@ -90,6 +90,11 @@ size_t muster_request_prefix(const muster_request *request, size_t list)
     return good;
 }
 
+uint64_t muster_request_item_bytes(const muster_request *request, size_t list, size_t index)
+{
+    return muster_request_item(request, list, index) == MUSTER_OK ? request->lists[list].bytes : 0;
+}
+
 void *muster_request_user(const muster_request *request)
 {
     return request ? request->user : NULL;

@@ -46,7 +46,7 @@ static void post_to(int target, bool direct)
     snprintf(url, sizeof url, "http://127.0.0.1:%d/path", target);
     const char *headers[] = {"Name: value", NULL};
     mst_http_stop(&call);
-    mst_http_post(http, &call, &(mst_http_request){url, headers, &body, direct});
+    mst_http_send(http, &call, &(mst_http_request){url, headers, &body, .direct = direct});
 }
 
 static bool is_readable(int fd)

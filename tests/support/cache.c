@@ -29,14 +29,14 @@ static void complete(muster_pool_params *params, const side *owner)
     params->head_bytes = or_else(params->head_bytes, 24);
 }
 
-cache cache_make(const side *owner, uint64_t salt, bool own, muster_pool_params params)
+cache cache_make_in(const side *owner, uint64_t salt, bool own, muster_pool_params params)
 {
     complete(&params, owner);
     cache self = {.params = params, .salt = salt};
     if (owner->rank < 0)
         return self;
     void *base;
-    if (own && strcmp(job.path, "mapped") != 0 && strcmp(job.path, "all") != 0) {
+    if (own) {
         base = job_keep(params.blocks * params.layers * params.kv * params.tokens * params.heads *
                         params.head_bytes);
         params.bases = &base;
@@ -45,6 +45,12 @@ cache cache_make(const side *owner, uint64_t salt, bool own, muster_pool_params 
     expect_ok(muster_pool_create(owner->worker, &params, &self.pool));
     cache_fill(&self, params.total_layers ? salt : SALT_OF(salt, owner->rank));
     return self;
+}
+
+cache cache_make(const side *owner, uint64_t salt, bool own, muster_pool_params params)
+{
+    bool mapped = strcmp(job.path, "mapped") == 0 || strcmp(job.path, "all") == 0;
+    return cache_make_in(owner, salt, own && !mapped, params);
 }
 
 /* Writes a cell's value, or compares it. */

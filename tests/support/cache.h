@@ -15,6 +15,8 @@ typedef struct cache {
  * totals and no counts, the side's ranks split the heads, or share them if they are too few.
  * `own`: in the caller's memory, on the paths that can reach that. */
 cache cache_make(const side *owner, uint64_t salt, bool own, muster_pool_params params);
+cache cache_make_in(const side *owner, uint64_t salt, bool own,
+                    muster_pool_params params); /* on any */
 #define CACHE(owner, salt, ...) cache_make(owner, salt, true, (muster_pool_params){__VA_ARGS__})
 #define PLAIN_CACHE(owner, salt) CACHE(owner, salt, .name = "kv")
 

@@ -1,11 +1,14 @@
 /* What a scene calls. */
 #include "support/job.h"
 
+#include <ftw.h>
+#include <limits.h>
 #include <mpi.h>
 #include <muster_mpi.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,6 +18,7 @@
 
 enum {
     SIDES_MAX = 8,
+    SETTINGS_MAX = 8,
     PATIENCE_MS = 40000
 };
 
@@ -22,6 +26,9 @@ struct job job;
 
 static side sides[SIDES_MAX];
 static int side_total, syncs;
+static const char *settings[1 + SETTINGS_MAX + 1]; /* PATHS, the scene's, and NULL */
+static size_t setting_count;
+static char folder[PATH_MAX];
 static bool under_mpi;
 static void **kept; /* each starts with a pointer to the next */
 
@@ -67,6 +74,18 @@ void job_expect_end(muster_status submitted, muster_request **request, muster_st
         job_fail(file, line, "\"%s\" is not in \"%s\"", part, muster_request_error(*request));
     muster_request_free(*request);
     *request = NULL;
+}
+
+void job_expect_items(const muster_request *request, size_t list, const char *pattern,
+                      muster_status bad, const char *file, int line)
+{
+    for (size_t i = 0; pattern[i]; i++)
+        if (muster_request_item(request, list, i) != (pattern[i] == '.' ? MUSTER_OK : bad))
+            job_fail(file, line, "item %zu of \"%s\" is %s", i, pattern,
+                     muster_status_name(muster_request_item(request, list, i)));
+    if (muster_request_prefix(request, list) != strspn(pattern, "."))
+        job_fail(file, line, "the prefix of \"%s\" is %zu", pattern,
+                 muster_request_prefix(request, list));
 }
 
 /* ---- Among the ranks ------------------------------------------------------------------------- */
@@ -173,11 +192,35 @@ void *job_keep(size_t bytes)
     return memory + 2;
 }
 
+const char *job_folder(void)
+{
+    expect(mkdir(folder, 0700) == 0 || access(folder, F_OK) == 0);
+    return folder;
+}
+
+static int remove_file(const char *path, const struct stat *about, int kind, struct FTW *place)
+{
+    (void)about, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+void job_remove(const char *path)
+{
+    nftw(path, remove_file, 8, FTW_DEPTH | FTW_PHYS);
+}
+
 /* ---- Sides ----------------------------------------------------------------------------------- */
 
 static int index_of(const side *self)
 {
     return (int)(self - sides);
+}
+
+void job_set(const char *setting)
+{
+    expect(setting_count < SETTINGS_MAX);
+    settings[++setting_count] = setting;
 }
 
 side *side_plan(const char *name, int first, int size)
@@ -186,9 +229,9 @@ side *side_plan(const char *name, int first, int size)
     side *self = &sides[side_total++];
     int rank = (job.rank + job.size - first % job.size) % job.size;
     *self = (side){.name = name, .first = first, .size = size, .rank = rank < size ? rank : -1};
-    char paths[32];
+    static char paths[32];
     snprintf(paths, sizeof paths, "PATHS=%s", job.path);
-    const char *settings[] = {paths, NULL};
+    settings[0] = paths;
     if (self->rank >= 0)
         expect_ok(muster_open(settings, &self->worker));
     return self;
@@ -277,10 +320,17 @@ void stage_play(const scene *its, bool over_mpi)
     noticeboard_post(key_of("pid", job.rank, 0, 0).text, &pid, sizeof pid);
     under_mpi = over_mpi;
     side_total = syncs = 0;
+    setting_count = 0;
+    memset(settings, 0, sizeof settings);
+    static int plays;
+    const char *temporary = getenv("TMPDIR");
+    snprintf(folder, sizeof folder, "%s/muster-scene-%d-%d", temporary ? temporary : "/tmp",
+             (int)pid_of(0), plays++);
     its->play();
     job_sync();
     for (int i = 0; i < side_total; i++)
         side_close(&sides[i]);
+    job_remove(folder);
     for (void **next; kept; kept = next) {
         next = *kept;
         free(kept);

@@ -13,9 +13,11 @@
 #include <muster.h>
 
 enum {
-    EACH_PATH = 1 << 0, /* once for each value of MUSTER_PATHS; otherwise with the default */
-    FIXED = 1 << 1,     /* only on `ranks` ranks; otherwise on more too */
-    NO_MPI = 1 << 2     /* it kills a rank, or needs more than mpirun is given */
+    EACH_PATH = 1 << 0,    /* once for each value of MUSTER_PATHS; otherwise with the default */
+    FIXED = 1 << 1,        /* only on `ranks` ranks; otherwise on more too */
+    NO_MPI = 1 << 2,       /* it kills a rank, or needs more than mpirun is given */
+    EACH_CARRIER = 1 << 3, /* with the default, and with `packed` alone */
+    STANDIN_ONLY = 1 << 4  /* not on a real GPU */
 };
 
 typedef struct scene {
@@ -67,6 +69,12 @@ void job_expect_end(muster_status submitted, muster_request **request, muster_st
     } while (0)
 #define succeeds(function, ...) fails(MUSTER_OK, "", function, __VA_ARGS__)
 
+/* `pattern` has a dot for each good item, and an x for each that is `bad`. */
+void job_expect_items(const muster_request *request, size_t list, const char *pattern,
+                      muster_status bad, const char *file, int line);
+#define expect_items(request, list, pattern, bad)                                                  \
+    job_expect_items(request, list, pattern, bad, __FILE__, __LINE__)
+
 /* Polls until it holds, for 40 s at most. */
 #define eventually(condition)                                                                      \
     for (time_t start_ = time(NULL); !(condition); job_nap(1))                                     \
@@ -91,6 +99,9 @@ bool job_is_idle(void); /* naps, and tells whether this process's other threads 
 
 void *job_keep(size_t bytes); /* zeroed memory that is freed after the scene's workers */
 
+const char *job_folder(void); /* the same on all ranks; empty at first, and gone after the scene */
+void job_remove(const char *path); /* with all that is in it */
+
 /* ---- Groups ---------------------------------------------------------------------------------- */
 
 /* A group with a worker of its own, so a process can be on both sides of a transfer. */
@@ -102,6 +113,9 @@ typedef struct side {
     muster_group *group;
     int cards, gathers;
 } side;
+
+void job_set(
+    const char *setting); /* "NAME=value", for the workers that the scene opens from now on */
 
 /* Every rank calls these, in the same order. The side is closed after the scene. */
 side *side_open(const char *name, int first, int size);

@@ -19,19 +19,19 @@ enum {
 
 static int paths_of(const scene *its)
 {
-    return its->flags & EACH_PATH ? PATHS : 1;
+    return its->flags & EACH_PATH ? PATHS : its->flags & EACH_CARRIER ? 2 : 1;
 }
 
 static const char *path_of(const scene *its, int index)
 {
     static const char *const paths[PATHS] = {"mapped", "ring", "packed", "rdma"};
-    return its->flags & EACH_PATH ? paths[index] : "all";
+    return its->flags & EACH_PATH ? paths[index] : index ? "packed" : "all";
 }
 
-static bool is_picked(const char *name)
+static bool is_picked(const scene *its, const char *name)
 {
     const char *word = getenv("SCENE");
-    return !word || strstr(name, word);
+    return (!word || strstr(name, word)) && !(its->flags & STANDIN_ONLY && getenv("TEST_GPU"));
 }
 
 /* ---- As a Check suite ------------------------------------------------------------------------ */
@@ -100,7 +100,7 @@ void add_tests(TCase *tests)
             *take = (struct take){.scene = its, .path = path_of(its, path)};
             snprintf(take->name, sizeof take->name, "%s (%s)", its->name, take->path);
             take->test = (TTest){take->name, play_forked, __FILE__, __LINE__};
-            if (is_picked(take->name))
+            if (is_picked(its, take->name))
                 tcase_add_loop_test(tests, &take->test, count, count + 1);
         }
     }
@@ -135,7 +135,7 @@ static void play_over_mpi(const scene *its, const char *path, bool mpi_verdicts)
 
 static bool suits_mpi(const scene *its)
 {
-    if (its->flags & NO_MPI || !is_picked(its->name))
+    if (its->flags & NO_MPI || !is_picked(its, its->name))
         return false;
     return its->flags & FIXED ? job.size == its->ranks : job.size >= its->ranks;
 }

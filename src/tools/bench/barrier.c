@@ -83,4 +83,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_barrier = {"barrier", "barriers over etcd, beside plain puts",
-                                   bench_lacks_etcd, run};
+                                   bench_lacks_etcd, .run = run};

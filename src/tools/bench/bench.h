@@ -10,18 +10,23 @@
 typedef struct bench_options {
     bool quick; /* small sizes and few rounds: it shows that all works, but not how fast */
     bool json;
+    bool alone;         /* for a race: the other rank takes no part */
+    const char *folder; /* where the suites on disks and stores keep their files */
+    const char *bucket; /* s3://bucket/prefix; or NULL */
 } bench_options;
 
 typedef struct bench_suite {
     const char *name, *about;
     /* What this job lacks to run it, such as "needs etcd", or NULL. Collective; may be NULL. */
-    const char *(*lacks)(void);
+    const char *(*lacks)(const bench_options *options);
     void (*run)(const bench_options *options);
+    bool alone; /* only rank 0 works, so it needs no MPI */
 } bench_suite;
 
 /* main.c lists them. */
 extern const bench_suite bench_transfer, bench_latency, bench_reshard, bench_plan, bench_stream;
 extern const bench_suite bench_barrier, bench_recovery;
+extern const bench_suite bench_gpu, bench_disk, bench_store, bench_s3;
 
 /* The recovery suite starts this program again, with these words: BENCH_VICTIM ID RANK [quick]. */
 #define BENCH_VICTIM "--victim"
@@ -29,7 +34,8 @@ _Noreturn void bench_be_victim(const char *id, const char *rank, bool quick);
 
 /* ---- The job --------------------------------------------------------------------------------- */
 
-int bench_rank(void);
+bool bench_has_mpi(void);
+int bench_rank(void);   /* 0 without MPI */
 double bench_now(void); /* seconds, on one clock for all processes of a host */
 
 /* A barrier that leaves the core to the progress thread. The ranks leave it up to 1 ms apart. */
@@ -38,8 +44,8 @@ void bench_rest(void);
 /* For a barrier or a roster: the same on both ranks, and good until the next call. Collective. */
 const char *bench_fresh_id(void);
 
-const char *bench_lacks_etcd(void);
-const char *bench_lacks_one_host(void);
+const char *bench_lacks_etcd(const bench_options *options);
+const char *bench_lacks_one_host(const bench_options *options);
 
 /* All these end the job, with the cause, if anything is wrong. */
 _Noreturn void bench_fail(const char *format, ...) BENCH_PRINTF(1);

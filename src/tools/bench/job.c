@@ -7,10 +7,18 @@
 
 #include "bench.h"
 
+bool bench_has_mpi(void)
+{
+    int started;
+    MPI_Initialized(&started);
+    return started;
+}
+
 int bench_rank(void)
 {
-    int rank;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    int rank = 0;
+    if (bench_has_mpi())
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     return rank;
 }
 
@@ -23,6 +31,8 @@ double bench_now(void)
 
 void bench_rest(void)
 {
+    if (!bench_has_mpi())
+        return;
     MPI_Request barrier;
     MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
     for (int passed; MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), !passed;)
@@ -43,15 +53,17 @@ static bool is_set(const char *variable)
     return value && *value;
 }
 
-const char *bench_lacks_etcd(void)
+const char *bench_lacks_etcd(const bench_options *options)
 {
+    (void)options;
     int configured = is_set("MUSTER_ETCD_ENDPOINTS") || is_set("ETCD_ENDPOINTS");
     MPI_Allreduce(MPI_IN_PLACE, &configured, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
     return configured ? NULL : "needs etcd: set MUSTER_ETCD_ENDPOINTS on both ranks";
 }
 
-const char *bench_lacks_one_host(void)
+const char *bench_lacks_one_host(const bench_options *options)
 {
+    (void)options;
     MPI_Comm host;
     int here;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
@@ -69,9 +81,7 @@ void bench_fail(const char *format, ...)
     va_end(arguments);
     fprintf(stderr, "muster-bench: %s\n", cause);
 
-    int started;
-    MPI_Initialized(&started);
-    if (started)
+    if (bench_has_mpi())
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     exit(EXIT_FAILURE);
 }

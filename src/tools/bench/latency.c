@@ -96,4 +96,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_latency = {"latency", "an empty operation, and a single block",
-                                   bench_lacks_one_host, run};
+                                   bench_lacks_one_host, .run = run};

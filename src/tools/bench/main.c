@@ -12,8 +12,8 @@ enum {
 };
 
 static const bench_suite *const suites[] = {
-    &bench_transfer, &bench_latency, &bench_reshard,  &bench_plan,
-    &bench_stream,   &bench_barrier, &bench_recovery,
+    &bench_transfer, &bench_latency, &bench_reshard, &bench_plan,  &bench_stream, &bench_barrier,
+    &bench_recovery, &bench_gpu,     &bench_disk,    &bench_store, &bench_s3,
 };
 
 typedef struct command {
@@ -23,12 +23,15 @@ typedef struct command {
 
 static void print_help(void)
 {
-    puts("usage: mpirun -n 2 muster-bench [SUITE...] [--json] [--quick]\n\n"
+    puts("usage: mpirun -n 2 muster-bench [SUITE...] [OPTION...]\n\n"
          "Measures muster beside references that do the same work without it, and checks every\n"
-         "byte. Ratios are of medians. With no SUITE, it runs all that can run here.\n");
+         "byte. Ratios are of medians. With no SUITE, it runs all that can run here.\n"
+         "The last four need only one process, so they run without mpirun too.\n");
     for (size_t i = 0; i < BENCH_COUNT(suites); i++)
         printf("  %-10s %s\n", suites[i]->name, suites[i]->about);
-    puts("\n  --json     print one JSON object in place of the tables\n"
+    puts("\n  --dir DIR  where disk and store keep their files meanwhile (default: here)\n"
+         "  --s3 URL   where s3 keeps its objects meanwhile: s3://bucket/prefix\n"
+         "  --json     print one JSON object in place of the tables\n"
          "  --quick    small sizes and few rounds, to see that all works\n"
          "  --help     print this\n"
          "  --version  print the version");
@@ -46,9 +49,24 @@ static void name_suite(command *given, const char *name)
     exit(EXIT_USAGE);
 }
 
+/* Takes "--name value" or "--name=value", and leaves `*arguments` at its last word. */
+static bool take_value(char ***arguments, const char *name, const char **value)
+{
+    const char *word = **arguments;
+    size_t length = strcspn(word, "=");
+    if (length != strlen(name) || strncmp(word, name, length) != 0)
+        return false;
+    *value = word[length] ? word + length + 1 : *++*arguments;
+    if (!*value || !**value) {
+        fprintf(stderr, "muster-bench: %s needs a value\n", name);
+        exit(EXIT_USAGE);
+    }
+    return true;
+}
+
 static command parse(char **arguments)
 {
-    command given = {0};
+    command given = {.options.folder = "."};
     for (const char *word; (word = *arguments); arguments++) {
         if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
             print_help();
@@ -60,7 +78,8 @@ static command parse(char **arguments)
             given.options.json = true;
         } else if (strcmp(word, "--quick") == 0) {
             given.options.quick = true;
-        } else {
+        } else if (!take_value(&arguments, "--dir", &given.options.folder) &&
+                   !take_value(&arguments, "--s3", &given.options.bucket)) {
             name_suite(&given, word);
         }
     }
@@ -75,18 +94,26 @@ static int run_suites(const command *given)
     for (size_t i = 0; i < BENCH_COUNT(suites); i++) {
         if (given->any_named && !given->named[i])
             continue;
-        const char *lack = suites[i]->lacks ? suites[i]->lacks() : NULL;
+        const char *lack = suites[i]->lacks ? suites[i]->lacks(&given->options) : NULL;
         bench_report_suite(suites[i], lack);
-        if (!lack) {
+        if (!lack && (!suites[i]->alone || bench_rank() == 0)) {
             suites[i]->run(&given->options);
-            bench_rest();
-        } else if (given->named[i] && bench_rank() == 0) {
+        } else if (lack && given->named[i] && bench_rank() == 0) {
             fprintf(stderr, "muster-bench: %s %s\n", suites[i]->name, lack);
             result = EXIT_FAILURE;
         }
+        bench_rest();
     }
     bench_report_end();
     return result;
+}
+
+static bool can_do_without_mpi(const command *given)
+{
+    for (size_t i = 0; i < BENCH_COUNT(suites); i++)
+        if (!suites[i]->alone && (given->named[i] || !given->any_named))
+            return false;
+    return !getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMI_SIZE") && !getenv("PMIX_RANK");
 }
 
 int main(int argc, char **argv)
@@ -94,6 +121,8 @@ int main(int argc, char **argv)
     if (argc > 3 && strcmp(argv[1], BENCH_VICTIM) == 0)
         bench_be_victim(argv[2], argv[3], argc > 4);
     command given = parse(argv + 1);
+    if (can_do_without_mpi(&given))
+        return run_suites(&given);
     int level, size, result = EXIT_USAGE;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

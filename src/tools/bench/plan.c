@@ -90,11 +90,13 @@ static void run(const bench_options *options)
     measure(tokens, 2);
 }
 
-static const char *lacks(void)
+static const char *lacks(const bench_options *options)
 {
+    (void)options;
     int works = reset_peak();
     MPI_Bcast(&works, 1, MPI_INT, 0, MPI_COMM_WORLD);
     return works ? NULL : "needs to write /proc/self/clear_refs";
 }
 
-const bench_suite bench_plan = {"plan", "the memory that a copy of 128k tokens takes", lacks, run};
+const bench_suite bench_plan = {"plan", "the memory that a copy of 128k tokens takes", lacks,
+                                .run = run};

@@ -28,11 +28,13 @@ void bench_summarize(bench_row *row, double *samples, size_t count, double bytes
     }
 }
 
-static void take_turn(const bench_case *runner, double *samples, size_t rounds)
+static void take_turn(const bench_case *runner, double *samples, size_t rounds, bool alone)
 {
     runner->round(runner->subject);
     for (size_t i = 0; i < rounds; i++)
         samples[i] = runner->round(runner->subject);
+    if (alone)
+        return;
     bench_rest();
     MPI_Allreduce(MPI_IN_PLACE, samples, (int)rounds, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
 }
@@ -45,7 +47,7 @@ void bench_race(const bench_options *options, bench_case *cases, size_t count, s
     double *samples = bench_alloc(count * each, sizeof *samples);
     for (size_t turn = 0; turn < turns; turn++)
         for (size_t i = 0; i < count; i++)
-            take_turn(&cases[i], samples + i * each + turn * rounds, rounds);
+            take_turn(&cases[i], samples + i * each + turn * rounds, rounds, options->alone);
     for (size_t i = 0; i < count; i++)
         bench_summarize(&cases[i].row, samples + i * each, each, cases[i].bytes);
     free(samples);

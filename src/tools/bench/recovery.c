@@ -146,4 +146,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_recovery = {"recovery", "a roster's way back after a member's death",
-                                    bench_lacks_etcd, run};
+                                    bench_lacks_etcd, .run = run};

@@ -141,4 +141,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_reshard = {"reshard", "TP 4 to TP 1 and back, in token-major order",
-                                   bench_lacks_one_host, run};
+                                   bench_lacks_one_host, .run = run};

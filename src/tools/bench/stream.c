@@ -102,4 +102,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_stream = {"stream", "layers that travel while later ones are computed",
-                                  bench_lacks_one_host, run};
+                                  bench_lacks_one_host, .run = run};

@@ -163,4 +163,4 @@ static void run(const bench_options *options)
 }
 
 const bench_suite bench_transfer = {"transfer", "copy, onboard and offload, by each path",
-                                    bench_lacks_one_host, run};
+                                    bench_lacks_one_host, .run = run};

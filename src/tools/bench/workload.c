@@ -53,23 +53,29 @@ void bench_cache_free(bench_cache *cache)
     cache->data = NULL;
 }
 
+muster_pool_params bench_cache_params(const bench_cache *cache, const char *name)
+{
+    return (muster_pool_params){.size = sizeof(muster_pool_params),
+                                .name = name,
+                                .model = "muster-bench",
+                                .order = "LKBTH",
+                                .blocks = cache->blocks,
+                                .layers = cache->layers,
+                                .kv = KV,
+                                .tokens = cache->tokens,
+                                .heads = cache->heads,
+                                .head_bytes = cache->head_bytes,
+                                .total_layers = cache->layers,
+                                .total_heads = cache->total_heads,
+                                .first_head = cache->first_head};
+}
+
 void bench_cache_register(bench_cache *cache, muster *worker, const char *name)
 {
     void *base = cache->data;
-    muster_pool_params params = {.size = sizeof params,
-                                 .name = name,
-                                 .order = "LKBTH",
-                                 .blocks = cache->blocks,
-                                 .layers = cache->layers,
-                                 .kv = KV,
-                                 .tokens = cache->tokens,
-                                 .heads = cache->heads,
-                                 .head_bytes = cache->head_bytes,
-                                 .total_layers = cache->layers,
-                                 .total_heads = cache->total_heads,
-                                 .first_head = cache->first_head,
-                                 .bases = base ? &base : NULL,
-                                 .base_count = base ? 1 : 0};
+    muster_pool_params params = bench_cache_params(cache, name);
+    params.bases = base ? &base : NULL;
+    params.base_count = base ? 1 : 0;
     muster_pool *pool;
     BENCH_MUST(muster_pool_create(worker, &params, &pool));
     cache->data = muster_pool_at(pool, 0, 0, 0, 0, 0);

@@ -28,6 +28,8 @@ uint64_t bench_cache_bytes(const bench_cache *cache);
 void bench_cache_allocate(bench_cache *cache);
 void bench_cache_free(bench_cache *cache);
 
+muster_pool_params bench_cache_params(const bench_cache *cache, const char *name);
+
 /* Makes a pool over its memory. If it has none, it gets the pool's, which the worker owns. */
 void bench_cache_register(bench_cache *cache, muster *worker, const char *name);
 

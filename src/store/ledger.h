@@ -1,0 +1,46 @@
+/* How many bytes a directory store holds, for all the processes that share it. The count is in a
+ * file, and whoever adds or removes an object does so under that file's lock. A store has one from
+ * the first time that it is opened with `max`.
+ *
+ * The count may be too high after a crash, or wrong after a change from outside, so it is made
+ * afresh from time to time. These calls block, and return 0 or an errno. Any thread may call. */
+#ifndef MST_LEDGER_H
+#define MST_LEDGER_H
+
+#include "store/folder.h"
+
+/* Set the first fields and the lock, and zero the rest. */
+typedef struct mst_ledger {
+    const char *root;
+    uint64_t max; /* 0: this process only keeps the count */
+    mode_t file_mode;
+
+    pthread_mutex_t lock; /* on some file systems, a file's lock does not hold between threads */
+    mst_buffer victims;   /* the least recently used as of the last count, oldest last */
+    mst_time counted_at;
+} mst_ledger;
+
+/* The ledger while it is locked. */
+typedef struct mst_book {
+    int fd; /* -1 if the store has no ledger */
+    uint64_t used;
+    int64_t counted; /* in seconds since 1970 */
+} mst_book;
+
+/* ECANCELED once `abandoned`, since a process that is stopped may hold the lock. */
+int mst_ledger_lock(const mst_ledger *ledger, const atomic_bool *abandoned, mst_book *book);
+void mst_ledger_unlock(mst_book *book);
+
+/* Locks it, and evicts until `bytes` more fit. It is left unlocked after a failure. */
+int mst_ledger_make_room(mst_ledger *ledger, uint64_t bytes, const atomic_bool *abandoned,
+                         mst_book *book);
+
+static inline void mst_book_release(mst_book *book, uint64_t bytes)
+{
+    book->used -= MST_MIN(book->used, bytes);
+}
+
+/* Removes a file, and its bytes from the count. */
+int mst_book_remove(mst_book *book, const char *path);
+
+#endif

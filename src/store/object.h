@@ -1,0 +1,51 @@
+/* Stored objects: their names and their format, which docs/format.md lays down. Pure. */
+#ifndef MST_OBJECT_H
+#define MST_OBJECT_H
+
+#include "copy/pool.h"
+#include "layout/tiling.h"
+
+enum {
+    MST_OBJECT_VERSION = 1,
+    MST_FINGERPRINT_DIGITS = 16,
+    MST_KEY_DIGITS = 32,
+    MST_SHARD_NAME_ROOM = 64,
+    MST_OBJECT_NAME_ROOM = 128, /* FINGERPRINT/SHARD/KEY */
+    MST_OBJECT_HEADER_MAX = 1024
+};
+
+/* One place's share of every block of a kind. */
+typedef struct mst_shard {
+    mst_pool_info info;  /* an object's cells, as a pool of one block */
+    uint32_t rank, size; /* whose it is, if it has no place; otherwise 0 */
+    char folder[MST_FINGERPRINT_DIGITS + 1 + MST_SHARD_NAME_ROOM];
+    size_t header_bytes;
+    uint64_t bytes; /* of an object, with its header */
+} mst_shard;
+
+/* The model-wide layers and heads that a pool holds; from 0 if it has no place. */
+mst_rectangle mst_cells_of(const mst_shape *shape);
+
+/* The shard that holds `cells` of a pool's blocks. */
+muster_status mst_shard_init(mst_shard *shard, const mst_shape *pool, mst_rectangle cells, int rank,
+                             int size, mst_error *error);
+
+/* False unless `name` is that of a shard with a place. */
+bool mst_shard_cells(const char *name, mst_rectangle *cells);
+
+/* Whether `name` can be a fingerprint, a shard or a key, for a `depth` of 0, 1 or 2. Nothing else
+ * in a store is ever touched. */
+bool mst_is_stored_name(const char *name, int depth);
+bool mst_is_object_name(const char *name);
+
+void mst_object_name(char name[MST_OBJECT_NAME_ROOM], const mst_shard *shard, muster_key key);
+
+/* Writes the header before the cells, which are in place. */
+void mst_object_seal(char *object, const mst_shard *shard, muster_key key);
+
+/* Checks an object of `size` bytes against its `name`, and yields its shard. Only the first `held`
+ * are at hand, which must be all if it is to pass. CORRUPT, or UNSUPPORTED for a later version. */
+muster_status mst_object_open(const char *object, size_t held, uint64_t size, const char *name,
+                              mst_shard *shard, mst_error *error);
+
+#endif

@@ -1,0 +1,104 @@
+/* A store keeps objects by name. Its back end runs errands, each on one object or folder, and knows
+ * nothing of what an object holds. An errand touches only its own memory, never a pool's. */
+#ifndef MST_STORE_H
+#define MST_STORE_H
+
+#include <stdatomic.h>
+
+#include "base/crew.h"
+#include "store/object.h"
+#include "store/url.h"
+
+typedef enum mst_verb {
+    MST_STAT,
+    MST_LOAD, /* as much as there is room for; this counts as a use */
+    MST_PEEK, /* the same, but does not count */
+    MST_SAVE, /* whole or not at all */
+    MST_DELETE,
+    MST_LIST /* a folder: "", a fingerprint, or that with a shard */
+} mst_verb;
+
+typedef struct mst_listed_name {
+    char name[MST_SHARD_NAME_ROOM];
+    uint64_t bytes;  /* these two only for an object */
+    int64_t used_ns; /* since 1970 */
+} mst_listed_name;
+
+typedef struct mst_store mst_store;
+
+/* Zero it, and set the first fields. */
+typedef struct mst_errand {
+    void (*ended)(struct mst_errand *errand); /* from a task; once for each start */
+    mst_verb verb;
+    char name[MST_OBJECT_NAME_ROOM];
+    char *data;
+    size_t room; /* for MST_SAVE, the size */
+
+    muster_status status; /* an object that is not there is NOT_FOUND, but for MST_DELETE */
+    char *why;
+    bool hopeless;      /* other errands would fail alike */
+    uint64_t size;      /* of the object */
+    mst_buffer listing; /* grows by mst_listed_name: only names that a store can have */
+    char *next_page;    /* if it is not NULL, start the errand again */
+
+    mst_store *store; /* while it is under way */
+    mst_chore chore;
+    atomic_bool abandoned;
+    void *own; /* the back end's */
+} mst_errand;
+
+typedef struct mst_store_ops {
+    size_t size; /* of the back end's struct, which starts with an mst_store */
+
+    /* Outside the loop. `close` also takes a store that failed to open. False if it is stuck. */
+    muster_status (*open)(mst_store *store, mst_error *error);
+    bool (*close)(mst_store *store);
+
+    /* Each leads to `chore.done`; stopping only hastens that. */
+    void (*start)(mst_store *store, mst_errand *errand);
+    void (*stop)(mst_store *store, mst_errand *errand);
+
+    size_t (*window)(const mst_store *store, uint64_t bytes); /* errands that keep it busy */
+} mst_store_ops;
+
+extern const mst_store_ops mst_directory_store, mst_s3_store;
+
+struct mst_store {
+    const mst_store_ops *ops;
+    char name[MST_NAME_MAX + 1];
+    mst_url url;
+    mst_tiers *tiers;
+    mst_list node; /* the worker's */
+    size_t users;  /* calls, which make it BUSY */
+    size_t errands;
+    char trouble[256]; /* why errands are being tried again; or "" */
+};
+
+/* Outside the loop. Closing takes bounded time, and needs it to have no users. */
+muster_status mst_store_open(mst_tiers *tiers, const char *name, const char *url, mst_store **store,
+                             mst_error *error);
+void mst_store_close(mst_store *store);
+
+muster_status mst_store_find(const mst_list *stores, const char *name, mst_store **store,
+                             mst_error *error);
+muster_status mst_store_check_writable(const mst_store *store, mst_error *error);
+
+void mst_errand_start(mst_errand *errand, mst_store *store);
+void mst_errand_abandon(mst_errand *errand); /* if it is under way; it still ends */
+void mst_errand_free(mst_errand *errand);    /* what it holds */
+
+/* Returns its status, and puts a failure in words. */
+muster_status mst_errand_result(const mst_errand *errand, mst_error *error);
+
+static inline mst_listed_name *mst_errand_entries(const mst_errand *errand, size_t *count)
+{
+    *count = errand->listing.size / sizeof(mst_listed_name);
+    return (mst_listed_name *)(void *)errand->listing.data;
+}
+
+/* For the back ends, on any thread. */
+void mst_errand_fail(mst_errand *errand, muster_status status, const char *format, ...)
+    MST_PRINTF(3, 4);
+int mst_errand_depth(const mst_errand *errand); /* of the names in the folder that it lists */
+
+#endif

@@ -1,0 +1,185 @@
+#include "store/upkeep.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An errand that is waited for. It outlives a wait that times out, with its data. */
+typedef struct visit {
+    mst_errand errand;
+    mst_store *store;
+    int64_t timeout_ms;
+    bool left;
+} visit;
+
+static void leave(visit *self)
+{
+    if (!self)
+        return;
+    self->left = true;
+    mst_errand_abandon(&self->errand);
+    if (self->errand.store)
+        return;
+    free(self->errand.data);
+    mst_errand_free(&self->errand);
+    free(self);
+}
+
+static void on_ended(mst_errand *errand)
+{
+    visit *self = MST_OWNER(errand, visit, errand);
+    mst_loop_notify(self->store->tiers->loop);
+    if (self->left)
+        leave(self);
+}
+
+static visit *plan_visit(mst_store *store, const char *name, int64_t timeout_ms)
+{
+    visit *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->errand.ended = on_ended;
+    self->store = store;
+    self->timeout_ms = timeout_ms;
+    snprintf(self->errand.name, sizeof self->errand.name, "%s", name);
+    return self;
+}
+
+static bool has_ended(void *errand)
+{
+    return !((mst_errand *)errand)->store;
+}
+
+/* Takes NULL, for a lack of memory. */
+static muster_status pay(visit *self, mst_verb verb, mst_error *error)
+{
+    if (!self)
+        return mst_no_memory(error);
+    self->errand.verb = verb;
+    mst_errand_start(&self->errand, self->store);
+    if (mst_loop_wait(self->store->tiers->loop, has_ended, &self->errand,
+                      mst_deadline(self->timeout_ms)))
+        return mst_errand_result(&self->errand, error);
+    return mst_fail(error, MUSTER_ERR_TIMEOUT, "it did not answer in time%s%s",
+                    *self->store->trouble ? ": " : "", self->store->trouble);
+}
+
+muster_status mst_store_probe(mst_store *store, mst_error *error)
+{
+    visit *self = plan_visit(store, "", store->tiers->settings->timeout_ms);
+    muster_status status = pay(self, MST_LIST, error);
+    leave(self);
+    return status;
+}
+
+/* ---- Listing --------------------------------------------------------------------------------- */
+
+typedef struct walk {
+    mst_store *store;
+    muster_object_fn *visit;
+    void *user;
+    int64_t timeout_ms;
+    bool stopped;
+} walk;
+
+static int by_name(const void *one, const void *other)
+{
+    return strverscmp(((const mst_listed_name *)one)->name, ((const mst_listed_name *)other)->name);
+}
+
+static void report(walk *self, const char *folder, const mst_listed_name *entries, size_t count)
+{
+    mst_loop_leave(self->store->tiers->loop);
+    for (size_t i = 0; i < count && !self->stopped; i++) {
+        char name[MST_OBJECT_NAME_ROOM + MST_SHARD_NAME_ROOM];
+        snprintf(name, sizeof name, "%s/%s", folder, entries[i].name);
+        muster_object object = {
+            .name = name, .bytes = entries[i].bytes, .used_ns = entries[i].used_ns};
+        self->stopped = !self->visit(&object, self->user);
+    }
+    mst_loop_enter(self->store->tiers->loop);
+}
+
+static muster_status walk_folder(walk *self, const char *folder, mst_error *error);
+
+static muster_status walk_page(walk *self, mst_errand *page, mst_error *error)
+{
+    size_t count;
+    mst_listed_name *entries = mst_errand_entries(page, &count);
+    if (mst_errand_depth(page) == 2) {
+        report(self, page->name, entries, count);
+        return MUSTER_OK;
+    }
+    if (count)
+        qsort(entries, count, sizeof *entries, by_name);
+    for (size_t i = 0; i < count && !self->stopped; i++) {
+        char folder[MST_OBJECT_NAME_ROOM + MST_SHARD_NAME_ROOM];
+        snprintf(folder, sizeof folder, "%s%s%s", page->name, *page->name ? "/" : "",
+                 entries[i].name);
+        MST_TRY(walk_folder(self, folder, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status walk_folder(walk *self, const char *folder, mst_error *error)
+{
+    visit *page = plan_visit(self->store, folder, self->timeout_ms);
+    muster_status status;
+    while (!(status = pay(page, MST_LIST, error)) &&
+           !(status = walk_page(self, &page->errand, error)) && page->errand.next_page &&
+           !self->stopped)
+        mst_buffer_clear(&page->errand.listing);
+    leave(page);
+    return status;
+}
+
+muster_status mst_store_list(mst_store *store, muster_object_fn *visit_object, void *user,
+                             int64_t timeout_ms, mst_error *error)
+{
+    return walk_folder(&(walk){store, visit_object, user, timeout_ms, false}, "", error);
+}
+
+/* ---- One object ------------------------------------------------------------------------------ */
+
+static muster_status check_name(const char *object, mst_error *error)
+{
+    if (mst_is_object_name(object))
+        return MUSTER_OK;
+    return mst_fail(error, MUSTER_ERR_INVALID, "an object's name is FINGERPRINT/SHARD/KEY");
+}
+
+static muster_status read_whole(visit *self, mst_shard *shard, mst_error *error)
+{
+    MST_TRY(pay(self, MST_STAT, error));
+    mst_errand *errand = &self->errand;
+    errand->room = errand->size + 1;
+    if (!(errand->data = malloc(errand->room)))
+        return mst_no_memory(error);
+    MST_TRY(pay(self, MST_PEEK, error));
+    mst_loop_leave(self->store->tiers->loop);
+    muster_status status = mst_object_open(errand->data, MST_MIN(errand->size, errand->room),
+                                           errand->size, errand->name, shard, error);
+    mst_loop_enter(self->store->tiers->loop);
+    return status;
+}
+
+muster_status mst_store_verify(mst_store *store, const char *object, int64_t timeout_ms,
+                               mst_shard *shard, mst_error *error)
+{
+    MST_TRY(check_name(object, error));
+    visit *self = plan_visit(store, object, timeout_ms);
+    muster_status status = read_whole(self, shard, error);
+    leave(self);
+    return status;
+}
+
+muster_status mst_store_delete(mst_store *store, const char *object, int64_t timeout_ms,
+                               mst_error *error)
+{
+    MST_TRY(check_name(object, error));
+    MST_TRY(mst_store_check_writable(store, error));
+    visit *self = plan_visit(store, object, timeout_ms);
+    muster_status status = pay(self, MST_DELETE, error);
+    leave(self);
+    return status;
+}

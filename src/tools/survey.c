@@ -1,0 +1,150 @@
+#include "tools/survey.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define REDRAW_TIME (100 * MST_MS)
+#define CLEAR_LINE "\r\033[K"
+
+enum {
+    THREADS = 16
+};
+
+size_text in_units(uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double number = (double)bytes;
+    size_t unit = 0;
+    for (; number >= 1024; unit++)
+        number /= 1024;
+    size_text made;
+    snprintf(made.text, sizeof made.text, "%.*f %s", unit > 0, number, units[unit]);
+    return made;
+}
+
+/* ---- Progress -------------------------------------------------------------------------------- */
+
+/* From any thread. A `total` of 0 is not known. */
+static void show_progress(const char *doing, size_t done, size_t total)
+{
+    static _Atomic mst_time drawn_at;
+    mst_time now = mst_now(), before = drawn_at;
+    if (now - before < REDRAW_TIME || !atomic_compare_exchange_strong(&drawn_at, &before, now) ||
+        !isatty(STDERR_FILENO))
+        return;
+    if (total)
+        fprintf(stderr, CLEAR_LINE "%s: %zu of %zu objects (%zu%%)", doing, done, total,
+                100 * done / total);
+    else
+        fprintf(stderr, CLEAR_LINE "%s: %zu objects", doing, done);
+}
+
+static void end_progress(void)
+{
+    if (isatty(STDERR_FILENO))
+        fputs(CLEAR_LINE, stderr);
+}
+
+/* ---- Listing --------------------------------------------------------------------------------- */
+
+static bool add_object(const muster_object *object, void *user)
+{
+    survey *self = user;
+    if (self->count == self->room) {
+        stored *more = reallocarray(self->objects, 2 * self->room + 1024, sizeof *more);
+        self->room = more ? 2 * self->room + 1024 : self->room;
+        self->objects = more ? more : self->objects;
+    }
+    char *name = self->count < self->room ? strdup(object->name) : NULL;
+    self->out_of_memory = !name;
+    if (!name)
+        return false;
+    self->objects[self->count++] = (stored){name, object->bytes, .used_ns = object->used_ns};
+    self->bytes += object->bytes;
+    show_progress("listing", self->count, 0);
+    return true;
+}
+
+/* The name under which it is opened here means nothing to the user. */
+static const char *survey_error(void)
+{
+    static const char prefix[] = "store \"" SURVEY_STORE "\": ";
+    const char *text = muster_error();
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
+}
+
+int survey_open(survey *self, const char *url, bool writes)
+{
+    *self = (survey){0};
+    int length = (int)strlen(url);
+    while (length && strchr(" \t\r\n", url[length - 1]))
+        length--;
+    const char *query = strrchr(url, '?');
+    bool has_options = query && (strchr(query, '=') || strcasecmp(query, "?readonly") == 0);
+    char *whole;
+    if (asprintf(&whole, "%.*s%c%s", length, url, has_options ? '&' : '?',
+                 writes ? "create=no" : "readonly=yes") < 0)
+        return command_fail(MUSTER_ERR_RESOURCE, "out of memory");
+    muster_status status = muster_open(NULL, &self->worker);
+    if (status == MUSTER_OK)
+        status = muster_store_open(self->worker, SURVEY_STORE, whole);
+    free(whole);
+    if (status == MUSTER_OK)
+        status = muster_store_list(self->worker, SURVEY_STORE, add_object, self, NULL);
+    end_progress();
+    if (self->out_of_memory)
+        return command_fail(MUSTER_ERR_RESOURCE, "out of memory after %zu objects", self->count);
+    return status == MUSTER_OK ? EXIT_SUCCESS : command_fail(status, "%s", survey_error());
+}
+
+void survey_close(survey *self)
+{
+    muster_close(self->worker);
+    for (size_t i = 0; i < self->count; i++) {
+        free(self->objects[i].name);
+        free(self->objects[i].text);
+    }
+    free(self->objects);
+}
+
+/* ---- Jobs ------------------------------------------------------------------------------------ */
+
+typedef struct crew {
+    survey *survey;
+    size_t count;
+    const char *doing;
+    muster_status (*job)(muster *worker, stored *object);
+    atomic_size_t next;
+} crew;
+
+static void *work(void *argument)
+{
+    crew *self = argument;
+    for (size_t index; (index = self->next++) < self->count;) {
+        stored *object = &self->survey->objects[index];
+        show_progress(self->doing, index, self->count);
+        if ((object->status = self->job(self->survey->worker, object)) != MUSTER_OK)
+            object->text = strdup(muster_error());
+    }
+    return NULL;
+}
+
+void survey_each(survey *self, size_t count, const char *doing,
+                 muster_status (*job)(muster *worker, stored *object))
+{
+    crew all = {self, count, doing, job, 0};
+    pthread_t threads[THREADS - 1];
+    size_t started = 0;
+    while (started < THREADS - 1 && pthread_create(&threads[started], NULL, work, &all) == 0)
+        started++;
+    work(&all);
+    while (started)
+        pthread_join(threads[--started], NULL);
+    end_progress();
+}

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# The S3 store against a real MinIO: the scenes of keys.t, and each way to reach a bucket.
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?}/tests/support/tap.sh"
+# shellcheck source=tests/support/prints.sh
+. "$srcdir/tests/support/prints.sh"
+# shellcheck source=tests/support/scratch.sh
+. "$srcdir/tests/support/scratch.sh"
+# shellcheck source=tests/support/minio.sh
+. "$srcdir/tests/support/minio.sh"
+
+scenes() {
+    prints 0 '^ok 1 ' env TEST_BUCKET=bucket SCENE="${1:-}" "${builddir:?}/tests/store/keys.t"
+}
+
+# works URL [VARIABLE=VALUE...]: a prefix cache stores its blocks there, and they verify.
+works() {
+    prints 0 'every byte is right' env "${@:2}" "${MPIRUN:?}" -n 1 prefix "$1" &&
+        prints 0 ' 0 damaged' env "${@:2}" muster store verify "$1"
+}
+
+with_a_session_token() {
+    local form='Action=AssumeRole&Version=2011-06-15' reply field given=()
+    reply=$(curl -fsS --noproxy '*' --aws-sigv4 aws:amz:us-east-1:sts -d "$form" \
+        -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" "$AWS_ENDPOINT_URL/") || return
+    for field in AccessKeyId:ACCESS_KEY_ID SecretAccessKey:SECRET_ACCESS_KEY SessionToken:SESSION_TOKEN; do
+        [[ $reply =~ \<${field%:*}\>([^<]*) ]] && given+=("AWS_${field#*:}=${BASH_REMATCH[1]}")
+    done
+    works s3://bucket/token "${given[@]}" &&
+        prints 1 '^muster: denied' env "${given[@]:0:2}" muster store list s3://bucket
+}
+
+from_the_files() {
+    mkdir .aws
+    printf '[work]\naws_access_key_id = %s\naws_secret_access_key = %s\n' \
+        "$AWS_ACCESS_KEY_ID" "$AWS_SECRET_ACCESS_KEY" >.aws/credentials
+    printf '[profile work]\nendpoint_url = %s\n' "$AWS_ENDPOINT_URL" >.aws/config
+    works s3://bucket/files AWS_PROFILE=work AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY= AWS_ENDPOINT_URL=
+}
+
+objects_are_where_the_format_says() {
+    local name
+    name=$(muster store list --keys s3://bucket/files | awk 'NR == 1 { print $NF }')
+    s3 GET "bucket/files/$name" -o object && mkdir -p "copy/${name%/*}" && mv object "copy/$name" &&
+        prints 0 '^1 objects.* 0 damaged' muster store verify copy
+}
+
+trims() {
+    s3 PUT bucket/files/notes -d mine && prints 0 'removed' muster store trim s3://bucket/files --max 0 &&
+        prints 0 '^0 objects' muster store list s3://bucket/files && prints 0 mine s3 GET bucket/files/notes
+}
+
+minio_require
+minio_start http >&2 || exit
+check "the scenes of keys.t pass" scenes
+check "a bucket in the host's name" works "s3://bucket/virtual?style=virtual"
+check "a session token" with_a_session_token
+check "a profile in AWS's files" from_the_files
+check "objects are where the format says" objects_are_where_the_format_says
+check "trim removes objects, and nothing else" trims
+check "a wrong secret is denied" prints 1 '^muster: denied: .*SignatureDoesNotMatch' \
+    env AWS_SECRET_ACCESS_KEY=wrong muster store list s3://bucket
+check "a bucket that is not there is named" prints 1 'NoSuchBucket' muster store list s3://other
+check "the benchmark runs" prints 0 'muster_get' muster-bench s3 --quick --s3 s3://bucket/bench
+stop_all
+check "a server that is down is named" prints 1 "^muster: io: .*localhost.* in 2 attempts" \
+    muster store list 's3://bucket?attempts=2'
+
+minio_start https >&2 || exit
+check "TLS" works s3://bucket AWS_CA_BUNDLE="$PWD/certs/public.crt"
+check "an unknown certificate is refused" prints 1 '^muster: denied: .*certificate' \
+    muster store list s3://bucket
+finish

@@ -1,0 +1,31 @@
+/* A small stand-in for S3, on loopback, that fails as it is told to. It checks no signature. */
+#ifndef TESTS_BUCKET_H
+#define TESTS_BUCKET_H
+
+#include <stdatomic.h>
+
+typedef enum bucket_fault {
+    BUCKET_FORBIDS = 403,
+    BUCKET_LOSES = 404, /* with NoSuchKey, whatever it has */
+    BUCKET_REDIRECTS = 307,
+    BUCKET_SLOWS_DOWN = 503,
+    BUCKET_CUTS_SHORT = 1, /* half of the body, and then it hangs up */
+    BUCKET_HANGS_UP = 2,
+    BUCKET_IS_SILENT = 3,
+    BUCKET_IS_A_WEB_SERVER = 4
+} bucket_fault;
+
+extern struct bucket {
+    int port;
+    atomic_int requests, connections; /* in all */
+    atomic_int at_once;               /* the most requests that it has had in hand */
+    atomic_int delay_ms;
+    char last_head[4096];
+} bucket;
+
+void bucket_start(void);
+
+/* The next `count` requests that start with `words`, such as "PUT", meet that fault. */
+void bucket_fail(bucket_fault fault, const char *words, int count);
+
+#endif

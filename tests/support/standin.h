@@ -1,0 +1,28 @@
+/* A stand-in for the CUDA runtime, with two GPUs. It is strict where the real one forgives:
+ *  - device memory faults when host code touches it;
+ *  - copies run late, on a thread for each stream, and those of a batch in reverse;
+ *  - a copy must lie within one allocation, and a stream be used with its own device's events;
+ *  - it aborts if memory is freed or unpinned under a copy.
+ * It has no call that waits for a whole device. Beside the runtime's calls it exports `standin`. */
+#ifndef TESTS_STANDIN_H
+#define TESTS_STANDIN_H
+
+#include <stdatomic.h>
+
+typedef struct standin_state {
+    atomic_int launches;
+    atomic_int pageable; /* copies to or from host memory that is not pinned */
+    atomic_int contexts; /* a bit for each device that has one */
+    atomic_int live;     /* allocations, pins, streams and events */
+
+    atomic_bool held;      /* no copy runs meanwhile */
+    atomic_bool capturing; /* every stream is */
+    atomic_bool broken;    /* as after a kernel's fault: no copy runs, and every event says so */
+
+    /* The call of that name returns `result`, once, after it has passed `passes` times. */
+    _Atomic(const char *) failing;
+    atomic_int passes;
+    atomic_uint result;
+} standin_state;
+
+#endif

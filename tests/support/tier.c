@@ -1,0 +1,88 @@
+#include "support/tier.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "copy/volume_io.h"
+#include "support/gpu.h"
+
+static muster_status copy_image(const tiered *self, bool inward)
+{
+    muster_blocks image = cache_all(&self->image), pool = image;
+    pool.pool = self->name;
+    muster_group *alone;
+    muster_request *request;
+    expect_ok(muster_group_self(self->owner->worker, "alone", &alone));
+    expect_ok(
+        muster_copy(alone, inward ? MOVE(image, pool) : MOVE(pool, image), 1, NULL, &request));
+    muster_status status = muster_wait(request, MUSTER_FOREVER);
+    muster_request_free(request);
+    muster_group_destroy(alone);
+    return status;
+}
+
+void tiered_write(const tiered *self)
+{
+    if (self->tier == ON_DISK)
+        expect_ok(copy_image(self, true));
+    if (self->tier == ON_GPU)
+        gpu_copy(self->device, self->pool->bases[0], self->image.pool->bases[0],
+                 self->pool->info.shape.base_bytes);
+}
+
+const cache *tiered_read(const tiered *self)
+{
+    if (self->tier == ON_DISK)
+        copy_image(self, false);
+    if (self->tier == ON_GPU)
+        gpu_copy(self->device, self->image.pool->bases[0], self->pool->bases[0],
+                 self->pool->info.shape.base_bytes);
+    return &self->image;
+}
+
+static void add_pool(tiered *self, muster_pool_params params)
+{
+    static int files;
+    params.name = self->name;
+    params.hidden = false;
+    params.tier = self->tier == ON_DISK ? MUSTER_DISK : MUSTER_DEVICE;
+    if (self->tier == ON_DISK) {
+        char *path = job_keep(PATH_MAX);
+        snprintf(path, PATH_MAX, "%s/pool-%d-%d", job_folder(), job.rank, files++);
+        params.path = self->path = path;
+    }
+    expect_ok(muster_pool_create(self->owner->worker, &params, &self->pool));
+}
+
+tiered tiered_make(const side *owner, tier where, uint64_t salt, muster_pool_params params)
+{
+    tiered self = {owner, where, params.name ? params.name : "kv", .device = params.device};
+    bool apart = where == ON_DISK || where == ON_GPU;
+    if (apart) {
+        char *name = job_keep(MST_NAME_MAX + 1);
+        snprintf(name, MST_NAME_MAX + 1, "image of %s", self.name);
+        params.name = name;
+        params.hidden = true;
+    }
+    self.image = cache_make_in(owner, salt, where == ON_OWN_MEMORY, params);
+    self.pool = self.image.pool;
+    if (apart && self.pool) {
+        add_pool(&self, self.image.params);
+        if (salt)
+            tiered_write(&self);
+    }
+    return self;
+}
+
+void tiered_damage(const tiered *self, uint64_t block)
+{
+    const mst_volume *volume = &self->pool->disk->volume;
+    off_t at = (off_t)(MST_VOLUME_HEADER + block * volume->slot_bytes + volume->block_bytes / 2);
+    int fd = open(self->path, O_RDWR | O_CLOEXEC);
+    unsigned char byte;
+    expect(pread(fd, &byte, 1, at) == 1);
+    byte ^= 1;
+    expect(pwrite(fd, &byte, 1, at) == 1 && fsync(fd) == 0);
+    close(fd);
+}
