@@ -2,6 +2,7 @@
  *
  * The launchers of a generation form a group. Through it they notice each other's deaths without
  * waiting for a lease, and its one operation is the vote that every command has succeeded. */
+#include <cJSON.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -120,8 +121,10 @@ static bool is_between_generations(const launcher *self)
 {
     char *json = NULL;
     muster_roster_show(self->worker, self->params.id, MUSTER_JSON, NULL, &json);
-    bool between = !json || strstr(json, ",\"state\":\"forming\",\"generation\"") ||
-                   strstr(json, ",\"state\":\"changing\",\"generation\"");
+    cJSON *report = cJSON_Parse(json);
+    const char *state = cJSON_GetStringValue(cJSON_GetObjectItem(report, "state"));
+    bool between = !state || strcmp(state, "forming") == 0 || strcmp(state, "changing") == 0;
+    cJSON_Delete(report);
     muster_free(json);
     return between;
 }

@@ -191,6 +191,35 @@ static void many_processes_share_one_bound(void)
     expect(bytes_on_disk() > 0 && !on_disk.drafts);
 }
 
+static void a_stalled_read_outlasts_its_eviction(void)
+{
+    side *alone = alone_with(bounded_url(8 * LARGE_OBJECT));
+    cache kv = CACHE(alone, 1, SMALL, .head_bytes = LARGE_HEAD);
+    for (int round = 0; round < 10; round++) {
+        if (job.rank == 1)
+            succeeds(muster_put, alone->group, "s", KEYS(0, 0, 1, 2, 3, 4, 5, 6, 7), 1, NULL);
+        job_sync();
+        if (job.rank == 1) {
+            job_await_stop(0);
+            succeeds(muster_put, alone->group, "s", KEYS(8, 8, 9, 10, 11, 12, 13, 14, 15), 1, NULL);
+            job_resume(0);
+        } else {
+            muster_request *get;
+            expect_ok(muster_get(alone->group, "s", KEYS(0, 8, 9, 10, 11, 12, 13, 14, 15), 1, NULL,
+                                 &get));
+            usleep(40 * (unsigned)round);
+            job_stop(0);
+            expect(muster_wait(get, MUSTER_FOREVER) != MUSTER_ERR_CORRUPT);
+            for (size_t i = 0; i < 8; i++)
+                expect(muster_request_item(get, 0, i) == MUSTER_ERR_NOT_FOUND ||
+                       cache_has_block(&kv, 8 + i, 1, i));
+            muster_request_free(get);
+            cache_fill(&kv, 2);
+        }
+        job_sync();
+    }
+}
+
 static void a_killed_writer_leaves_only_whole_objects(void)
 {
     side *alone = alone_with(bounded_url(8 * LARGE_OBJECT));
@@ -237,6 +266,7 @@ const scene scenes[] = {
     SCENE(the_least_recently_used_goes_first, 1, ALONE),
     SCENE(a_bound_counts_what_others_store_without_one, 1, ALONE),
     SCENE(many_processes_share_one_bound, 4, FIXED | NO_MPI),
+    SCENE(a_stalled_read_outlasts_its_eviction, 2, FIXED | NO_MPI),
     SCENE(a_killed_writer_leaves_only_whole_objects, 3, FIXED | NO_MPI),
     SCENE(a_lock_that_is_never_released_ends_in_a_timeout, 1, ALONE),
     {0},

@@ -325,7 +325,7 @@ static void a_scheduler_looks_up_and_removes_with_a_shape_alone(void)
         expect_ok(muster_pool_create(scheduler->worker, &shape, &pool));
         has_keys(scheduler, 1, "...x");
         muster_keyed wild = *KEYS_ALONE(1, 1);
-        wild.blocks.ids = (const uint64_t *)&shape + (1 << 24);
+        wild.blocks.ids = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         muster_request *request;
         expect_ok(muster_remove(scheduler->group, "s", &wild, 1, NULL, &request));
         expect_ok(muster_wait(request, MUSTER_FOREVER));

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # A real MinIO on a free loopback port, for scripts that have sourced scratch.sh.
-PATH=$PATH:${builddir:?}/minio/bin # where ./bootstrap puts it
 export AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY='a:secret/+key' HOME=${scratch:?}
 
 # Before the first check, since without MinIO it skips the whole script.

@@ -179,6 +179,24 @@ static void reads_grow_with_blocks_and_not_with_layers(void)
 
 /* ---- Blocks that cannot be read -------------------------------------------------------------- */
 
+static void fp8_data_and_its_scales_return_bit_for_bit(void)
+{
+    side *team = side_open("team", 0, job.size);
+    cache data = CACHE(team, 1, .dtype = "fp8", .head_bytes = 128, .order = "LKBTH");
+    cache scales = CACHE(team, 2, .name = "scales", .dtype = "fp8", .part = "scales",
+                         .head_bytes = 4, .token_stride = 24);
+    TIERED(team, ON_DISK, 0, .name = "cold", .dtype = "fp8", .head_bytes = 128);
+    TIERED(team, ON_DISK, 0, .name = "cold scales", .dtype = "fp8", .part = "scales",
+           .head_bytes = 4);
+    muster_move out[] = {{KV(1, 5), BLOCKS("cold", 3, 0)},
+                         {BLOCKS("scales", 1, 5), BLOCKS("cold scales", 3, 0)}};
+    muster_move in[] = {{out[0].to, KV(8, 7)}, {out[1].to, BLOCKS("scales", 8, 7)}};
+    succeeds(muster_copy, team->group, out, 2, NULL);
+    succeeds(muster_copy, team->group, in, 2, NULL);
+    expect(cache_got_only(&data, MOVE(out[0].from, in[0].to), data.salt));
+    expect(cache_got_only(&scales, MOVE(out[1].from, in[1].to), scales.salt));
+}
+
 static void a_block_never_written_is_a_failed_item(void)
 {
     side *team = side_open("team", 0, job.size);
@@ -400,6 +418,7 @@ const scene scenes[] = {
     SCENE(every_mode_takes_any_block_size, 1, 0),
     SCENE(without_io_uring_plain_calls_serve, 1, NO_MPI),
     SCENE(reads_grow_with_blocks_and_not_with_layers, 1, 0),
+    SCENE(fp8_data_and_its_scales_return_bit_for_bit, 1, 0),
     SCENE(a_block_never_written_is_a_failed_item, 1, 0),
     SCENE(cells_never_written_fail_their_block, 1, 0),
     SCENE(damage_on_one_rank_fails_that_item_on_all, 1, 0),

@@ -1,4 +1,4 @@
-/* GPU pools. All but the scenes that inject faults also run on a real GPU: see gpu-kit. */
+/* GPU pools. All but the scenes that inject faults also run on a real GPU: see kit/run. */
 #include "support/gpu.h"
 
 #include <stdlib.h>
