@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
+#define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -20,6 +21,20 @@ uint64_t mst_hash(const void *data, size_t size, uint64_t seed)
 uint64_t mst_hash_string(const char *string, uint64_t seed)
 {
     return mst_hash(string, strlen(string), seed);
+}
+
+uint64_t mst_hash_runs(const struct iovec *runs, size_t count)
+{
+    if (count == 1)
+        return mst_hash(runs->iov_base, runs->iov_len, 0);
+    union {
+        XXH3_state_t state;
+        char room[2 * sizeof(XXH3_state_t)]; /* in case a later xxHash has a larger one */
+    } held = {0};
+    XXH3_64bits_reset(&held.state);
+    for (size_t i = 0; i < count; i++)
+        XXH3_64bits_update(&held.state, runs[i].iov_base, runs[i].iov_len);
+    return XXH3_64bits_digest(&held.state);
 }
 
 uint64_t mst_random(void)

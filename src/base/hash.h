@@ -4,10 +4,12 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 /* XXH3, 64 bits: the same on every machine and in every version. */
 uint64_t mst_hash(const void *data, size_t size, uint64_t seed);
 uint64_t mst_hash_string(const char *string, uint64_t seed);
+uint64_t mst_hash_runs(const struct iovec *runs, size_t count); /* as if joined, with seed 0 */
 
 /* From the kernel, so fit for a secret. Never 0. */
 uint64_t mst_random(void);

@@ -4,7 +4,7 @@
 
 enum {
     COPY_SLICE = 512 << 10,
-    WINDOW_BYTES = 16 << 20, /* under way at once, but at least two steps */
+    WINDOW_BYTES = 12 << 20, /* under way at once, but at least two steps */
     WINDOW_STEPS = 64
 };
 

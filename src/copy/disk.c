@@ -18,11 +18,15 @@ typedef struct mst_frame {
     mst_disk *disk;
     mst_map_node by_block;
     mst_berth berth;
+    mst_claim_terms terms;
+    struct iovec whole;
     mst_list grips;
     mst_slot_io io;
     mst_task review;
-    bool granted, busy; /* with staging; and with `io` */
-    bool loaded;        /* it has every cell that the block has */
+    mst_grip *bypasser;    /* whose memory `io` is on */
+    bool claimed, granted; /* staging */
+    bool busy;             /* with `io` */
+    bool loaded;           /* it has every cell that the block has */
     bool dirty;
 } frame;
 
@@ -52,12 +56,16 @@ static void start_io(frame *self, bool writes)
 {
     mst_disk *disk = self->disk;
     uint64_t bytes = disk->volume.block_bytes;
+    const mst_grip *bypasser = self->bypasser;
+    self->whole = (struct iovec){self->berth.data, disk->volume.slot_bytes};
     self->io = (mst_slot_io){.chore = {.done.run = self->io.chore.done.run,
                                        .weight = (unsigned)MST_MIN(bytes / WEIGHT_BYTES, 1024)},
                              .writes = writes,
                              .slot = self->by_block.key,
-                             .data = self->berth.data};
-    memset(self->berth.data + bytes, 0, disk->volume.slot_bytes - bytes);
+                             .runs = bypasser ? bypasser->runs : &self->whole,
+                             .run_count = bypasser ? bypasser->run_count : 1};
+    if (!bypasser)
+        memset(self->berth.data + bytes, 0, disk->volume.slot_bytes - bytes);
     self->busy = true;
     disk->staging->working++;
     disk->staging->stats->disk_writes += writes;
@@ -65,11 +73,29 @@ static void start_io(frame *self, bool writes)
     mst_crew_give(disk->volume.crew, &self->io.chore);
 }
 
+static bool bypass(frame *self, mst_grip *grip)
+{
+    const mst_cover *cover = &block_of(self)->cover;
+    if (!grip->runs || self->claimed || self->busy || self->disk->refuses_bypass ||
+        !(grip->writes || mst_cover_has(cover, self->disk->shape, &grip->box)))
+        return false;
+    grip->state = MST_GRIP_BYPASSING;
+    self->bypasser = grip;
+    start_io(self, grip->writes);
+    return true;
+}
+
 /* Takes a waiting grip as far as it can go now. */
 static void admit(frame *self, mst_grip *grip)
 {
     const mst_shape *shape = self->disk->shape;
     mst_cover *cover = &block_of(self)->cover;
+    if (bypass(self, grip))
+        return;
+    if (!self->claimed)
+        self->granted = mst_berth_claim(&self->berth, self->disk->staging,
+                                        self->disk->volume.slot_bytes, self->terms);
+    self->claimed = true;
     grip->state = self->granted ? MST_GRIP_WAITING : MST_GRIP_CLAIMING;
     if (!self->granted || self->busy)
         return;
@@ -100,7 +126,7 @@ static void review(mst_task *task)
     MST_LIST_EACH (node, &self->grips) {
         mst_grip *grip = grip_of(node);
         mst_grip_state before = grip->state;
-        if (before < MST_GRIP_OPEN)
+        if (before < MST_GRIP_BYPASSING)
             admit(self, grip);
         writing |= grip->writes && grip->state == MST_GRIP_OPEN;
         if (grip->state != before)
@@ -166,12 +192,36 @@ static void after_read(frame *self)
     }
 }
 
+static void after_bypass(frame *self)
+{
+    mst_grip *grip = self->bypasser;
+    block *its = block_of(self);
+    self->bypasser = NULL;
+    if (grip->writes && self->io.failure)
+        mst_cover_clear(&its->cover);
+    if (self->io.failure == EFAULT || self->io.failure == EINVAL) {
+        self->disk->refuses_bypass = true;
+        grip->state = MST_GRIP_WAITING;
+        grip->news(grip);
+        return;
+    }
+    muster_status status = status_of(&self->io);
+    if (status == MUSTER_OK && grip->writes) {
+        its->checksum = self->io.checksum;
+        mst_cover_set(&its->cover, self->disk->shape, &grip->box, true); /* whole: cannot fail */
+    }
+    if (status == MUSTER_OK && self->io.checksum != its->checksum)
+        status = MUSTER_ERR_CORRUPT;
+    close_grip(grip, status, self->io.failure);
+    grip->news(grip);
+}
+
 static void on_done(mst_task *task)
 {
     frame *self = MST_OWNER(task, frame, io.chore.done);
     self->busy = false;
     self->disk->staging->working--;
-    (self->io.writes ? after_write : after_read)(self);
+    (self->bypasser ? after_bypass : self->io.writes ? after_write : after_read)(self);
     review(&self->review);
 }
 
@@ -186,12 +236,12 @@ static frame *frame_for(mst_disk *disk, uint64_t id, mst_claim_terms terms)
     if (!self)
         return NULL;
     *self = (frame){.disk = disk,
+                    .terms = terms,
                     .berth.granted = on_granted,
                     .io.chore.done.run = on_done,
                     .review.run = review};
     mst_list_init(&self->grips);
     mst_map_add(&disk->frames, &self->by_block, id);
-    self->granted = mst_berth_claim(&self->berth, disk->staging, disk->volume.slot_bytes, terms);
     return self;
 }
 
@@ -226,6 +276,13 @@ bool mst_grip_release(mst_grip *grip)
     frame *self = grip->frame;
     if (!self)
         return true;
+    if (grip->state == MST_GRIP_BYPASSING) {
+        if (!mst_crew_recall(self->disk->volume.crew, &self->io.chore))
+            return false;
+        self->bypasser = NULL;
+        self->busy = false;
+        self->disk->staging->working--;
+    }
     if (grip->state == MST_GRIP_FLUSHING) {
         bool others_write = false;
         MST_LIST_EACH (node, &self->grips)

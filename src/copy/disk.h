@@ -1,5 +1,6 @@
 /* A disk pool's blocks. A block is read or written whole, through a frame in staging that all who
  * have a grip on it share. So several senders may each bring some of its heads, for one write.
+ * One who has a block to itself, and all of it in long runs of host memory, bypasses the frame.
  *
  * Checksums, and what has been written, are kept in memory: nothing that happens to the file can
  * pass for data. */
@@ -17,6 +18,7 @@ typedef struct mst_disk {
     mst_volume volume;
     struct mst_disk_block *blocks;
     mst_map frames;
+    bool refuses_bypass; /* the kernel has: some memory cannot take direct I/O */
 } mst_disk;
 
 /* Outside the loop. The shape must outlive it. Destroy it once it is idle. */
@@ -33,7 +35,8 @@ typedef enum mst_grip_state {
     MST_GRIP_CLOSED,
     MST_GRIP_CLAIMING, /* staging */
     MST_GRIP_WAITING,  /* for the disk */
-    MST_GRIP_OPEN,     /* `data` may be used */
+    MST_GRIP_BYPASSING,
+    MST_GRIP_OPEN, /* `data` may be used */
     MST_GRIP_FLUSHING
 } mst_grip_state;
 
@@ -43,6 +46,9 @@ typedef struct mst_grip {
     uint64_t block;
     mst_box box;
     bool writes;
+    /* NULL, or where the whole block is or is to go. The grip may then close with all done. */
+    const struct iovec *runs;
+    size_t run_count;
 
     mst_grip_state state;
     char *data;            /* the block */
@@ -59,7 +65,7 @@ void mst_grip_take(mst_grip *grip, mst_disk *disk, mst_claim_terms terms);
 /* For an open writer. It closes once the block is on disk. */
 void mst_grip_commit(mst_grip *grip);
 
-/* Closes it. False, with news to follow, if that has to wait for a write of its bytes. */
+/* Closes it. False, with news to follow, if that has to wait for I/O on its bytes. */
 bool mst_grip_release(mst_grip *grip);
 
 /* After a failure: "block 7 was never written". */

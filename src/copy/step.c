@@ -96,6 +96,43 @@ static void on_grip(mst_grip *grip)
     wake(MST_OWNER(grip, mst_dock, grip)->step);
 }
 
+/* Lists the step's runs at the other end, if they make up the disk's block in its own order. */
+static size_t list_runs(const mst_dock *dock, struct iovec *runs, size_t room)
+{
+    const mst_step *step = dock->step;
+    mst_end end = end_of(dock), other = !end;
+    const mst_volume *volume = &step->part->pool[end]->disk->volume;
+    uint64_t start = dock->grip.block * volume->block_bytes;
+    mst_cursor cursor = step->start;
+    mst_copy_job job = {.bases = {step->part->bases[MST_FROM], step->part->bases[MST_TO]}};
+    size_t count = 0;
+    for (mst_piece piece; mst_cursor_next(&cursor, step->size - job.done, &piece);) {
+        for (uint64_t i = 0; i < piece.count; i++, job.done += piece.bytes) {
+            char *at = mst_job_start(&job, &piece, other) + i * piece.stride[other];
+            struct iovec run = {at, piece.bytes};
+            if (count == room || piece.offset[end] + i * piece.stride[end] != start + job.done ||
+                !mst_volume_takes(volume, run))
+                return 0;
+            runs[count++] = run;
+        }
+    }
+    return count;
+}
+
+static void offer_bypass(mst_dock *dock)
+{
+    mst_step *step = dock->step;
+    mst_end other = !end_of(dock);
+    const mst_volume *volume = &step->part->pool[end_of(dock)]->disk->volume;
+    size_t room = mst_volume_most_runs(volume);
+    if (!step->docks[other].use || step->part->info[other]->tier != MUSTER_HOST || !room ||
+        step->size != volume->block_bytes)
+        return;
+    step->runs = reallocarray(NULL, room, sizeof *step->runs);
+    dock->grip.run_count = step->runs ? list_runs(dock, step->runs, room) : 0;
+    dock->grip.runs = dock->grip.run_count ? step->runs : NULL;
+}
+
 static bool grip_block(mst_dock *dock, mst_claim_terms terms)
 {
     const mst_part *part = dock->step->part;
@@ -109,6 +146,7 @@ static bool grip_block(mst_dock *dock, mst_claim_terms terms)
         grip->box.count[MST_LAYER] = part->slice.layers;
         grip->box.count[MST_TOKEN] = parcel.tokens;
         grip->box.count[MST_HEAD] = part->slice.heads;
+        offer_bypass(dock);
         mst_grip_take(grip, pool->disk, terms);
     }
     return grip->state != MST_GRIP_CLAIMING;
@@ -121,7 +159,7 @@ static bool load(mst_dock *dock)
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     dock->base = (char *)((uintptr_t)dock->grip.data - dock->grip.block * shape->stride[MST_BLOCK]);
     dock->step->skipped |= dock->grip.state == MST_GRIP_CLOSED;
-    return dock->grip.state != MST_GRIP_WAITING;
+    return dock->grip.state == MST_GRIP_CLOSED || dock->grip.state == MST_GRIP_OPEN;
 }
 
 static bool flush(mst_dock *dock)
@@ -303,6 +341,7 @@ bool mst_step_destroy(mst_step *step)
     mst_berth_drop(&step->berth);
     count_in_pools(step, -1);
     mst_list_remove(&step->node);
+    free(step->runs);
     free(step);
     return true;
 }

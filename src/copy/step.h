@@ -6,7 +6,8 @@
  *     device   gathered into a berth        scattered from a berth
  *     disk     loaded into a frame          flushed from its frame
  *
- * Where a GPU can reach both ends, it makes the whole copy, and the CPU has nothing to do. */
+ * Where a GPU can reach both ends, it makes the whole copy, and the CPU has nothing to do. A
+ * disk does the same, for a whole block that lies in long runs of host memory. */
 #ifndef MST_STEP_H
 #define MST_STEP_H
 
@@ -51,11 +52,12 @@ typedef struct mst_step {
     uint64_t size, done;
     size_t item; /* where the plan goes by parcels */
     mst_step_phase phase;
-    bool skipped; /* its source cannot be read, so nothing is written */
+    bool skipped; /* nothing is to be written: its source cannot be read, or a disk has done it */
     bool asked;   /* for its owner */
 
     mst_dock docks[2]; /* by mst_end */
     mst_berth berth;
+    struct iovec *runs; /* for a grip */
     mst_gpu_copy copy;
     bool direct, launched, on_gpu;
 } mst_step;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,11 @@
 
 #include "copy/staging.h"
 #include "copy/volume_io.h"
+
+enum {
+    BUFFERED_RUN = 4 << 10,
+    DIRECT_RUN = 128 << 10
+};
 
 static const char mark[] = "muster disk pool: scratch space, to be removed if no process has it\n";
 
@@ -124,6 +130,19 @@ static muster_status reserve(const mst_volume *volume, uint64_t slots, mst_error
                         "cannot reserve %" PRIu64 " bytes in \"%s\": %s", size, volume->path,
                         strerror(failure));
     return MUSTER_OK;
+}
+
+/* A device has a cost for each run, far above that of the page cache. */
+size_t mst_volume_most_runs(const mst_volume *volume)
+{
+    uint64_t least = volume->io == MST_BUFFERED ? BUFFERED_RUN : DIRECT_RUN;
+    return MST_MIN(volume->block_bytes / least, IOV_MAX);
+}
+
+bool mst_volume_takes(const mst_volume *volume, struct iovec run)
+{
+    return volume->io == MST_BUFFERED ||
+           ((uintptr_t)run.iov_base | run.iov_len) % MST_STAGING_ALIGN == 0;
 }
 
 /* ---- Life ------------------------------------------------------------------------------------ */

@@ -2,6 +2,8 @@
 #ifndef MST_VOLUME_H
 #define MST_VOLUME_H
 
+#include <sys/uio.h>
+
 #include "base/crew.h"
 #include "base/settings.h"
 
@@ -15,14 +17,19 @@ typedef struct mst_volume {
     mst_crew *crew;
 } mst_volume;
 
-/* A chore for its crew. `data` is aligned, with room for a slot. */
+/* In how many runs a slot is still moved faster than by way of a copy, and whether in this one. */
+size_t mst_volume_most_runs(const mst_volume *volume);
+bool mst_volume_takes(const mst_volume *volume, struct iovec run);
+
+/* A chore for its crew. The runs make up a slot. */
 typedef struct mst_slot_io {
     mst_chore chore;
     bool writes;
     uint64_t slot;
-    char *data;
+    const struct iovec *runs;
+    size_t run_count; /* up to IOV_MAX */
 
-    uint64_t checksum; /* of the block as it was written, or read */
+    uint64_t checksum; /* of the slot as it was written, or read */
     int failure;       /* an errno, or MST_SHORT_READ */
     uint64_t moved;
 } mst_slot_io;

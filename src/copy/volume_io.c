@@ -9,8 +9,7 @@
 enum {
     PLAIN_THREADS = 4,
     RING_THREADS = 2, /* one keeps the disk busy while the other sums up */
-    RING_ENTRIES = 32,
-    CALL_MAX = 1 << 30 /* bytes */
+    RING_ENTRIES = 16
 };
 
 static mst_slot_io *io_of(mst_list *node)
@@ -18,9 +17,9 @@ static mst_slot_io *io_of(mst_list *node)
     return MST_OWNER(node, mst_slot_io, chore.node);
 }
 
-static void sum_up(const mst_volume *volume, mst_slot_io *io)
+static void sum_up(mst_slot_io *io)
 {
-    io->checksum = mst_hash(io->data, volume->block_bytes, 0);
+    io->checksum = mst_hash_runs(io->runs, io->run_count);
 }
 
 static off_t next_offset(const mst_volume *volume, const mst_slot_io *io)
@@ -28,9 +27,16 @@ static off_t next_offset(const mst_volume *volume, const mst_slot_io *io)
     return (off_t)(MST_VOLUME_HEADER + io->slot * volume->slot_bytes + io->moved);
 }
 
-static unsigned next_size(const mst_volume *volume, const mst_slot_io *io)
+static ssize_t move_some(const mst_volume *volume, const mst_slot_io *io)
 {
-    return (unsigned)MST_MIN(volume->slot_bytes - io->moved, CALL_MAX);
+    const struct iovec *run = io->runs;
+    uint64_t behind = io->moved;
+    for (; behind >= run->iov_len; run++)
+        behind -= run->iov_len;
+    struct iovec rest = {(char *)run->iov_base + behind, run->iov_len - behind};
+    int count = behind ? 1 : (int)(io->runs + io->run_count - run);
+    return (io->writes ? pwritev : preadv)(volume->fd, behind ? &rest : run, count,
+                                           next_offset(volume, io));
 }
 
 /* `result` is a call's bytes, or its errno negated. */
@@ -49,14 +55,11 @@ static void note(const mst_volume *volume, mst_slot_io *io, long result)
 static void complete(mst_crew *crew, const mst_volume *volume, mst_slot_io *io)
 {
     while (!io->failure && io->moved < volume->slot_bytes) {
-        char *data = io->data + io->moved;
-        ssize_t result =
-            io->writes ? pwrite(volume->fd, data, next_size(volume, io), next_offset(volume, io))
-                       : pread(volume->fd, data, next_size(volume, io), next_offset(volume, io));
+        ssize_t result = move_some(volume, io);
         note(volume, io, result < 0 ? -errno : result);
     }
     if (!io->writes && !io->failure)
-        sum_up(volume, io);
+        sum_up(io);
     mst_crew_finish(crew, &io->chore);
 }
 
@@ -67,7 +70,7 @@ static void serve_plainly(mst_crew *crew, void *volume)
     while (mst_crew_take(crew, &chores, 1, MST_NEVER)) {
         mst_slot_io *io = io_of(chores.next);
         if (io->writes)
-            sum_up(volume, io);
+            sum_up(io);
         complete(crew, volume, io);
     }
 }
@@ -88,9 +91,9 @@ static void prepare(struct io_uring *ring, const mst_volume *volume, mst_slot_io
     struct io_uring_sqe *entry = io_uring_get_sqe(ring);
     uint64_t offset = (uint64_t)next_offset(volume, io);
     if (io->writes)
-        io_uring_prep_write(entry, volume->fd, io->data, next_size(volume, io), offset);
+        io_uring_prep_writev(entry, volume->fd, io->runs, (unsigned)io->run_count, offset);
     else
-        io_uring_prep_read(entry, volume->fd, io->data, next_size(volume, io), offset);
+        io_uring_prep_readv(entry, volume->fd, io->runs, (unsigned)io->run_count, offset);
     io_uring_sqe_set_data(entry, io);
 }
 
@@ -103,7 +106,7 @@ static void run_batch(mst_crew *crew, const mst_volume *volume, struct io_uring 
     int submitted = io_uring_submit(ring);
     MST_LIST_EACH (node, chores)
         if (io_of(node)->writes)
-            sum_up(volume, io_of(node));
+            sum_up(io_of(node));
     while (submitted > 0) {
         struct io_uring_cqe *result;
         if (io_uring_wait_cqe(ring, &result) != 0)

@@ -1,4 +1,6 @@
 /* The calls on keys. These scenes run on a directory, and by minio.sh on S3. */
+#include <sys/mman.h>
+
 #include "config.h"
 #include "store/store.h"
 #include "support/gpu.h"

@@ -136,19 +136,65 @@ static void every_mode_takes_any_block_size(void)
     round_trip("buffered", 333, MST_BUFFERED);
 }
 
-/* As a container's runtime forbids it. */
-static void without_io_uring_plain_calls_serve(void)
+/* Fails a system call whose third argument is `least` or more. */
+static void forbid(unsigned call, unsigned least, unsigned failure)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, least, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | failure),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {MST_COUNT(rules), rules};
     expect(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
            !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+/* As a container's runtime forbids it. */
+static void without_io_uring_plain_calls_serve(void)
+{
+    forbid(SYS_io_uring_setup, 0, EPERM);
     round_trip("team", 1001, MST_DIRECT);
+}
+
+/* Returns whether staging was used. */
+static bool move_long_runs(const char *name, const char *order)
+{
+    side *team = side_open(name, 0, 1);
+    muster_pool_params shape = {.blocks = 4, .layers = 2, .head_bytes = 16 << 10, .order = order};
+    cache kv = cache_make_in(team, 1, false, shape);
+    shape.name = "disk";
+    shape.order = NULL;
+    tiered disk = tiered_make(team, ON_DISK, 0, shape);
+    muster_move out = {KV(0, 1), BLOCKS("disk", 3, 2)}, in = {out.to, KV(2, 3)};
+    succeeds(muster_copy, team->group, &out, 1, NULL);
+    succeeds(muster_copy, team->group, &in, 1, NULL);
+    expect(cache_got_only(&kv, MOVE(out.from, in.to), kv.salt));
+    tiered_damage(&disk, 2);
+    muster_request *request;
+    expect_ok(muster_copy(team->group, &in, 1, NULL, &request));
+    expect_status(muster_wait(request, MUSTER_FOREVER), MUSTER_ERR_CORRUPT);
+    expect_items(request, 0, ".x", MUSTER_ERR_CORRUPT);
+    return side_count(team, "staging_peak", NULL) > 0;
+}
+
+static void long_runs_in_the_disk_s_order_need_no_staging(void)
+{
+    expect(!move_long_runs("best", "LKBTH") && !move_long_runs("whole", "BLKTH"));
+    expect(move_long_runs("crossed", "KLBTH") && move_long_runs("short", "LKBHT"));
+    job_set("DISK_IO=direct");
+    expect(!move_long_runs("direct", "LKBTH"));
+    job_set("DISK_IO=buffered");
+    expect(!move_long_runs("buffered", "LKBTH"));
+}
+
+static void memory_that_the_kernel_refuses_goes_through_staging(void)
+{
+    forbid(SYS_pwritev, 2, EFAULT);
+    job_set("DISK_IO=direct");
+    expect(move_long_runs("writing", "LKBTH"));
 }
 
 static void reads_grow_with_blocks_and_not_with_layers(void)
@@ -360,9 +406,9 @@ static void many_copies_share_a_small_staging(void)
     }
 }
 
-static void a_canceled_copy_lets_go_and_leaves_no_mixed_block(void)
+static void cancel_copies(const char *name)
 {
-    side *team = side_open("team", 0, job.size);
+    side *team = side_open(name, 0, job.size);
     tiered disk = TIERED(team, ON_DISK, 1, .name = "disk", .blocks = 32, .head_bytes = 2048);
     cache kv = CACHE(team, 2, .blocks = 32, .head_bytes = 2048, .order = "LKBTH");
     muster_move move = {cache_all(&kv), cache_all(&kv)};
@@ -379,6 +425,13 @@ static void a_canceled_copy_lets_go_and_leaves_no_mixed_block(void)
                cache_has_block(&disk.image, block, kv.salt, block));
     expect_ok(muster_pool_destroy(disk.pool));
     expect_ok(muster_pool_destroy(kv.pool));
+}
+
+static void a_canceled_copy_lets_go_and_leaves_no_mixed_block(void)
+{
+    cancel_copies("staged");
+    job_set("DISK_IO=buffered");
+    cancel_copies("straight");
 }
 
 /* The room that is kept for a stopped peer's bytes is all of its share, and no more. */
@@ -417,6 +470,8 @@ const scene scenes[] = {
     SCENE(space_that_is_not_there_is_refused_at_once, 1, NO_MPI),
     SCENE(every_mode_takes_any_block_size, 1, 0),
     SCENE(without_io_uring_plain_calls_serve, 1, NO_MPI),
+    SCENE(long_runs_in_the_disk_s_order_need_no_staging, 1, FIXED | NO_MPI),
+    SCENE(memory_that_the_kernel_refuses_goes_through_staging, 1, FIXED | NO_MPI),
     SCENE(reads_grow_with_blocks_and_not_with_layers, 1, 0),
     SCENE(fp8_data_and_its_scales_return_bit_for_bit, 1, 0),
     SCENE(a_block_never_written_is_a_failed_item, 1, 0),
