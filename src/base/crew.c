@@ -40,6 +40,7 @@ static void hand_over(mst_task *task)
 void mst_crew_give(mst_crew *crew, mst_chore *chore)
 {
     chore->taken = false;
+    mst_loop_count_chores(crew->loop, 1);
     mst_list_append(&crew->given, &chore->node);
     mst_task_post(crew->loop, &crew->hand_over);
 }
@@ -51,6 +52,7 @@ bool mst_crew_recall(mst_crew *crew, mst_chore *chore)
     if (recalled)
         mst_list_remove(&chore->node);
     pthread_mutex_unlock(&crew->lock);
+    mst_loop_count_chores(crew->loop, -recalled);
     return recalled;
 }
 
@@ -61,8 +63,10 @@ static void on_bell(mst_watch *watch, uint32_t events)
     eventfd_t rung;
     eventfd_read(watch->fd, &rung);
     pthread_mutex_lock(&crew->lock);
-    for (mst_list *node; (node = mst_list_take(&crew->finished));)
+    for (mst_list *node; (node = mst_list_take(&crew->finished));) {
         mst_task_post(crew->loop, &MST_OWNER(node, mst_chore, node)->done);
+        mst_loop_count_chores(crew->loop, -1);
+    }
     pthread_mutex_unlock(&crew->lock);
 }
 

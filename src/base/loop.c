@@ -50,7 +50,8 @@ struct mst_loop {
     pthread_t thread_id;
     bool running, stopping, caller_drives;
     driver thread, caller;
-    mst_time called_at;
+    mst_time called_at, polled_at;
+    int chores;
 
     mst_list tasks, slices, pollers;
     mst_list *next_poller;
@@ -125,6 +126,11 @@ void mst_poller_stop(mst_loop *loop, mst_poller *poller)
     if (loop->next_poller == &poller->node)
         loop->next_poller = poller->node.next;
     mst_list_remove(&poller->node);
+}
+
+void mst_loop_count_chores(mst_loop *loop, int change)
+{
+    loop->chores += change;
 }
 
 /* ---- One turn: each step tells whether it did anything --------------------------------------- */
@@ -208,6 +214,7 @@ static bool turn(mst_loop *loop)
 {
     mst_time now = mst_now();
     bool worked = run_pollers(loop);
+    loop->polled_at = worked ? now : loop->polled_at;
     worked |= run_watches(loop, now);
     worked |= run_timers(loop, now);
     worked |= run_tasks(loop);
@@ -285,7 +292,7 @@ static void drive(mst_loop *loop, driver *self, mst_time limit)
         self->worked_at = now;
     mst_time idle = now - self->worked_at;
 
-    if (idle >= self->spin) {
+    if (idle >= self->spin || (!worked && loop->chores && now - loop->polled_at >= self->spin)) {
         mst_time until = next_event(loop, now, idle);
         if (until > now && limit > now) {
             sleep_until(loop, self, MST_MIN(until, limit), true);

@@ -35,6 +35,10 @@ void mst_loop_leave(mst_loop *loop);
 bool mst_loop_wait(mst_loop *loop, bool (*done)(void *subject), void *subject, mst_time deadline);
 void mst_loop_notify(mst_loop *loop);
 
+/* Counts the work that other threads have for the loop. They may need the driver's core, so unless
+ * a poller is busy too, it does not spin meanwhile. */
+void mst_loop_count_chores(mst_loop *loop, int change);
+
 /* Work to run once, soon, from a clean stack. Zero it and set `run`. Posting one that is already
  * posted does nothing. */
 typedef struct mst_task {

@@ -62,7 +62,7 @@ static muster_status lock(mst_volume *volume, struct stat *about, mst_error *err
 /* An empty file holds nothing to lose, and a marked one was left by a process that died. */
 static muster_status take_over(mst_volume *volume, mst_error *error)
 {
-    struct stat about;
+    struct stat about = {0};
     MST_TRY(lock(volume, &about, error));
     char start[sizeof mark] = "";
     if (S_ISREG(about.st_mode) && pread(volume->fd, start, sizeof start - 1, 0) < 0)

@@ -275,7 +275,8 @@ static muster_status try_writing(directory *self, mst_error *error)
                         strerror(failure));
     }
     mst_book book;
-    failure = self->ledger.max ? mst_ledger_lock(&self->ledger, &(atomic_bool){true}, &book) : -1;
+    atomic_bool at_once = true;
+    failure = self->ledger.max ? mst_ledger_lock(&self->ledger, &at_once, &book) : -1;
     if (!failure)
         mst_ledger_unlock(&book);
     if (failure == EEXIST)
