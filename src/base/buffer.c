@@ -149,8 +149,7 @@ uint64_t *mst_get_u64s(mst_reader *reader, size_t count)
     uint64_t *values = present ? calloc(count + 1, sizeof *values) : NULL;
     if (values)
         get_into(reader, values, count * sizeof *values);
-    else
-        reader->failed = true;
+    reader->failed = !present;
     return values;
 }
 

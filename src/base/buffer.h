@@ -40,9 +40,11 @@ static inline mst_reader mst_reader_of(const void *data, size_t size)
 const void *mst_get(mst_reader *reader, size_t size); /* in place, unaligned; NULL on failure */
 uint32_t mst_get_u32(mst_reader *reader);
 uint64_t mst_get_u64(mst_reader *reader);
-uint64_t *mst_get_u64s(mst_reader *reader, size_t count); /* for the caller to free; or NULL */
 mst_reader mst_get_blob(mst_reader *reader);
 const char *mst_get_string(mst_reader *reader); /* in place; "" on failure */
+
+/* For the caller to free. NULL, with the reader still good, if memory ran out. */
+uint64_t *mst_get_u64s(mst_reader *reader, size_t count);
 
 /* A u32 that counts records of at least `least` bytes: fails if that many cannot follow. */
 uint32_t mst_get_count(mst_reader *reader, size_t least);

@@ -20,10 +20,15 @@ static inline mst_time mst_now(void)
     return now.tv_sec * MST_SECOND + now.tv_nsec;
 }
 
-/* The moment `ms` from now. A negative time, or one past a century, is never. */
+/* A negative time, or one past a century, is never. */
+static inline mst_time mst_time_after(mst_time start, int64_t ms)
+{
+    return ms < 0 || ms > MST_NEVER / 2 / MST_MS ? MST_NEVER : start + ms * MST_MS;
+}
+
 static inline mst_time mst_deadline(int64_t ms)
 {
-    return ms < 0 || ms > MST_NEVER / 2 / MST_MS ? MST_NEVER : mst_now() + ms * MST_MS;
+    return mst_time_after(mst_now(), ms);
 }
 
 /* The other way round: the milliseconds until a deadline, rounded up; -1 if it is never. */

@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@
 typedef struct scanner {
     const char *at;
     int depth;
+    size_t values;
 } scanner;
 
 static bool scan_value(scanner *scan);
@@ -99,6 +101,7 @@ static bool scan_list(scanner *scan, bool (*scan_item)(scanner *), const char *e
 
 static bool scan_value(scanner *scan)
 {
+    scan->values++;
     if (scan_mark(scan, "{"))
         return scan_list(scan, scan_pair, "}");
     if (scan_mark(scan, "["))
@@ -124,13 +127,29 @@ muster_status mst_json_check(const char *text, size_t size, mst_error *error)
                     (size_t)(scan.at - text));
 }
 
+size_t mst_json_count_values(const char *text)
+{
+    scanner scan = {.at = text};
+    scan_value(&scan);
+    return scan.values;
+}
+
+static _Thread_local bool starved;
+
+bool mst_json_starved(void)
+{
+    return starved;
+}
+
 cJSON *mst_json_parse(const char *text, size_t size)
 {
     /* Every parse writes a global of cJSON's. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const char *end = text;
     pthread_mutex_lock(&lock);
+    errno = 0;
     cJSON *root = cJSON_ParseWithLengthOpts(text, size, &end, false);
+    starved = !root && errno == ENOMEM;
     pthread_mutex_unlock(&lock);
 
     while (root && end < text + size && isspace((unsigned char)*end))

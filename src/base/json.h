@@ -11,8 +11,14 @@
  * LIMIT if it is nested too deeply. The error gives the offset. */
 muster_status mst_json_check(const char *text, size_t size, mst_error *error);
 
+/* At any depth, in a text that has been checked. Parsing takes about 100 bytes for each. */
+size_t mst_json_count_values(const char *text);
+
 /* For documents of known form. Free the result with cJSON_Delete. NULL if it is not JSON. */
 cJSON *mst_json_parse(const char *text, size_t size);
+
+/* Whether this thread's last parse gave NULL only because memory ran out. */
+bool mst_json_starved(void);
 
 /* A member of an object, by its exact name; or NULL. */
 const cJSON *mst_json_member(const cJSON *object, const char *name);

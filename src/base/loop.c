@@ -12,6 +12,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/fork.h"
+
 #define SLICES_TIME (50 * MST_US)  /* of long work, before the loop looks for events again */
 #define WATCH_PERIOD (50 * MST_US) /* between looks at the descriptors, while awake */
 #define THREAD_SPIN (50 * MST_US)  /* how long each driver polls in vain before it sleeps */
@@ -46,6 +48,7 @@ struct mst_loop {
     uint64_t news_count; /* changed under both locks */
     int awaiting;
 
+    unsigned lineage;
     cpu_set_t cpus;
     pthread_t thread_id;
     bool running, stopping, caller_drives;
@@ -223,6 +226,14 @@ static bool turn(mst_loop *loop)
 }
 
 /* ---- Driving --------------------------------------------------------------------------------- */
+
+muster_status mst_loop_check(const mst_loop *loop)
+{
+    if (loop->lineage == mst_lineage())
+        return MUSTER_OK;
+    return mst_fail(mst_thread_error(), MUSTER_ERR_INVALID,
+                    "this process was forked, and the worker is its parent's");
+}
 
 void mst_loop_enter(mst_loop *loop)
 {
@@ -434,6 +445,7 @@ muster_status mst_loop_create(const cpu_set_t *cpus, mst_loop **result, mst_erro
     if (!loop)
         return mst_no_memory(error);
     init_locks(loop);
+    loop->lineage = mst_lineage();
     mst_list_init(&loop->tasks);
     mst_list_init(&loop->slices);
     mst_list_init(&loop->pollers);

@@ -25,6 +25,10 @@ muster_status mst_loop_spawn(const mst_loop *loop, void *(*run)(void *argument),
 
 bool mst_loop_on_own_thread(const mst_loop *loop); /* and not on a caller's */
 
+/* From anywhere. INVALID, in this thread's error, in a child that was forked since it was made:
+ * that has its memory, but not its threads. */
+muster_status mst_loop_check(const mst_loop *loop);
+
 /* A public call does its work between these two. They do not nest. Leaving runs posted tasks. */
 void mst_loop_enter(mst_loop *loop);
 void mst_loop_leave(mst_loop *loop);

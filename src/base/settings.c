@@ -142,6 +142,10 @@ const mst_setting mst_setting_table[] = {
      "off, error, warn, info or debug", FIELD(log)},
     {"TIMEOUT", NULL, "60s", "The deadline of a group's operations, where a call gives none.",
      parse_timeout, MST_DURATION_EXAMPLES ", or forever", FIELD(timeout_ms)},
+    {"SLOW", NULL, "10s", "After how long an operation or a barrier logs what it waits for.",
+     parse_timeout, MST_DURATION_EXAMPLES ", or forever", FIELD(slow_ms)},
+    {"TRACE", NULL, "", "A folder for a timeline of each worker's operations.", parse_text,
+     "a folder's path", FIELD(trace)},
     {"PATHS", NULL, "all", "The paths that transfers between processes may take.", parse_paths,
      "all, or a list of mapped, ring, rdma and packed", FIELD(paths)},
     {"VERDICTS", NULL, "auto",
@@ -300,7 +304,11 @@ static muster_status read_one(mst_settings *settings, const mst_setting *setting
         return mst_no_memory(error);
     }
     muster_status status = MUSTER_OK;
-    if (!setting->parse(*text ? text : setting->fallback, (char *)settings + setting->offset))
+    bool good =
+        setting->parse(*text ? text : setting->fallback, (char *)settings + setting->offset);
+    if (!good && setting->parse == parse_text)
+        status = mst_no_memory(error);
+    else if (!good)
         status = mst_fail(error, MUSTER_ERR_INVALID, PREFIX "%s is \"%s\": expected %s",
                           setting->name, showable(setting, text), setting->expected);
     free(text);

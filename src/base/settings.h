@@ -38,9 +38,9 @@ typedef struct mst_settings {
     /* These are as they were written, or NULL. */
     char *etcd_endpoints, *etcd_prefix, *etcd_user, *etcd_password;
     char *etcd_ca, *etcd_certificate, *etcd_key;
-    char *cuda_library;
+    char *cuda_library, *trace;
 
-    int64_t lease_ms, timeout_ms;
+    int64_t lease_ms, timeout_ms, slow_ms;
     unsigned paths; /* MST_PATH_BITs */
     bool verdicts_over_ucx;
     bool huge_pages;

@@ -2,6 +2,10 @@
 #ifndef MST_STATS_H
 #define MST_STATS_H
 
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/map.h"
 #include "base/settings.h"
 
 typedef struct mst_stats {
@@ -13,8 +17,25 @@ typedef struct mst_stats {
     uint64_t staging_peak; /* bytes */
     uint64_t rounds_mpi, rounds_ucx;
     uint64_t messages_in, messages_out;
-    uint64_t messages_refused; /* malformed, of another version, or dialing no port */
+    uint64_t messages_refused; /* malformed, of another version, or asking for what is not theirs */
     uint64_t connections_made, connections_lost;
+
+    mst_map peers;       /* by the hash of their names */
+    mst_list by_recency; /* of those; unset while there are none */
 } mst_stats;
+
+/* One rank's exchange with one rank of a peer, in a transfer that this worker submitted. */
+typedef struct mst_passage {
+    const char *peer;
+    mst_path path;
+    bool outward, failed;
+    uint64_t bytes;
+    mst_time took;
+} mst_passage;
+
+/* Only so many peers are kept: the one that was used last longest ago makes room. */
+void mst_stats_note(mst_stats *stats, const mst_passage *passage);
+void mst_put_peer_stats(mst_buffer *json, const mst_stats *stats);
+void mst_stats_free(mst_stats *stats);
 
 #endif

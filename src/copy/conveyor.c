@@ -203,7 +203,7 @@ static bool is_digesting(const mst_conveyor *self, mst_end end)
            (self->step_count && step_of(self->steps.next)->docks[end].use == MST_READ);
 }
 
-/* A block that cannot be read adds nothing, and so differs. */
+/* A block that cannot be read adds nothing, so it differs for a peer too. */
 muster_status mst_conveyor_digest(mst_conveyor *conveyor, mst_end end, mst_error *error)
 {
     if (!conveyor->flow->verify || !is_digesting(conveyor, end))
@@ -214,6 +214,8 @@ muster_status mst_conveyor_digest(mst_conveyor *conveyor, mst_end end, mst_error
         return is_digesting(conveyor, end) ? MUSTER_PENDING : MUSTER_OK;
     uint64_t left = step->size - step->done;
     uint64_t slice = MST_DIGEST_STEP - step->cursor.offset % MST_DIGEST_STEP;
+    if (mst_step_fault(step, error))
+        MST_TRY(mst_flow_fault(conveyor->flow, step->part, step->item, error, error));
     if (step->skipped)
         mst_step_skip(step, left);
     else

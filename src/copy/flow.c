@@ -78,6 +78,17 @@ muster_status mst_flow_plan(mst_flow *flow, mst_error *error)
     return MUSTER_OK;
 }
 
+uint64_t mst_flow_measure(const mst_flow *flow)
+{
+    uint64_t bytes = 0, tokens;
+    mst_error ignored;
+    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
+        if (mst_runs_length(&part->run[MST_FROM], &part->run[MST_TO], &tokens, &ignored) ==
+            MUSTER_OK)
+            bytes += tokens * mst_slice_token_bytes(&part->slice, part->run[MST_TO].shape);
+    return bytes;
+}
+
 void mst_flow_free(mst_flow *flow)
 {
     for (size_t i = 0; i < flow->count; i++) {

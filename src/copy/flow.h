@@ -55,6 +55,7 @@ void *mst_flow_keep(mst_flow *flow, void *memory);
 
 /* Builds the plans. If the flow is layered, none of the source's layers is ready yet. */
 muster_status mst_flow_plan(mst_flow *flow, mst_error *error);
+uint64_t mst_flow_measure(const mst_flow *flow); /* its bytes, planned or not */
 void mst_flow_free(mst_flow *flow);
 
 /* On the wire: the parts' pools, runs and slices, and the two flags. */

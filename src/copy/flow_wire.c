@@ -68,7 +68,7 @@ static muster_status get_end(mst_reader *reader, mst_flow *flow, mst_part *part,
     if (run->count > MST_BLOCKS_MAX)
         return malformed(error);
     if (flags & HAS_IDS && !(run->ids = mst_flow_keep(flow, mst_get_u64s(reader, run->count))))
-        return malformed(error);
+        return reader->failed ? malformed(error) : mst_no_memory(error);
     return MUSTER_OK;
 }
 

@@ -218,12 +218,13 @@ static bool empty(mst_step *step)
 muster_status mst_step_advance(mst_step *step, mst_error *error)
 {
     static bool (*const phases[MST_OVER])(mst_step *) = {claim, fill, pass, empty};
-    if (step->berth.refused)
+    mst_cuda_result result = step->launched && !step->on_gpu ? step->copy.work.result : MST_CUDA_OK;
+    if (step->berth.refused || result == MST_CUDA_NO_MEMORY)
         return mst_no_memory(error);
-    if (step->launched && !step->on_gpu && step->copy.work.result)
+    if (result != MST_CUDA_OK)
         return mst_fail(error, MUSTER_ERR_DEVICE, "a copy on GPU %d failed: %s",
                         step->copy.work.device,
-                        mst_gpu_cuda(step->terms->tiers->gpu)->describe(step->copy.work.result));
+                        mst_gpu_cuda(step->terms->tiers->gpu)->describe(result));
     while (step->phase != MST_OVER && phases[step->phase](step))
         step->phase++;
     return step->berth.refused ? mst_no_memory(error) : MUSTER_OK;

@@ -78,7 +78,6 @@ static muster_status take_over(mst_volume *volume, mst_error *error)
     free(volume->path);
     volume->path = whole;
     volume->owned = true;
-    volume->owner = getpid();
     fchmod(volume->fd, 0600);
     return MUSTER_OK;
 }
@@ -167,9 +166,8 @@ void mst_volume_close(mst_volume *volume)
 {
     mst_crew_destroy(volume->crew);
     struct stat ours, named;
-    if (volume->owned && volume->owner == getpid() && fstat(volume->fd, &ours) == 0 &&
-        stat(volume->path, &named) == 0 && ours.st_dev == named.st_dev &&
-        ours.st_ino == named.st_ino)
+    if (volume->owned && fstat(volume->fd, &ours) == 0 && stat(volume->path, &named) == 0 &&
+        ours.st_dev == named.st_dev && ours.st_ino == named.st_ino)
         unlink(volume->path);
     if (volume->fd >= 0)
         close(volume->fd);

@@ -10,8 +10,7 @@
 typedef struct mst_volume {
     char *path;
     int fd;
-    bool owned;  /* it is locked, and marked as ours */
-    pid_t owner; /* a forked child has a copy of this, but must not remove the file */
+    bool owned; /* it is locked, and marked as ours */
     mst_disk_io io;
     uint64_t block_bytes, slot_bytes;
     mst_crew *crew;

@@ -308,6 +308,10 @@ static void take_answer(mst_etcd_call *call, const char *text, size_t size)
     mst_error error;
     cJSON *body = size ? mst_json_parse(text, size) : NULL;
     mst_fault fault = mst_etcd_fault(call->http.code, body, &error);
+    if (size && mst_json_starved()) {
+        error = mst_out_of_memory;
+        fault = MST_FAULT_PASSING;
+    }
     if (fault == MST_NO_FAULT)
         deliver(call, body);
     else

@@ -32,6 +32,7 @@ static void break_up(muster_group *group)
         return;
     group->broken = true;
     mst_timer_stop(group->site->loop, &group->last_chance);
+    mst_watchdog_stop(&group->watchdog);
     mst_rounds_retire(&group->rounds);
     MST_LIST_EACH (node, &group->rounds.ballot.votes)
         mst_op_part(MST_OWNER(node, mst_op, vote.node), MST_BROKEN);
@@ -193,6 +194,7 @@ muster_status mst_group_create(const mst_group_home *home, const char *name, int
     mst_rounds_init(&group->rounds, &group->tree, &site->stats);
     group->rounds.idle = on_rounds_idle;
     mst_inquiries_init(&group->inquiries, &group->rounds);
+    mst_watchdog_init(&group->watchdog, group);
     mst_directory_init(&group->directory);
     mst_rounds_use(&group->rounds, mst_tree_channel_create(&group->tree));
     if (!group->rounds.channel) {

@@ -4,8 +4,8 @@
 
 #include "group/directory.h"
 #include "group/driven.h"
-#include "group/inquiry.h"
 #include "group/members.h"
+#include "group/watchdog.h"
 #include "meet/cards.h"
 #include "meet/generation.h"
 
@@ -21,6 +21,7 @@ struct muster_group {
     mst_tree tree;
     mst_rounds rounds;
     mst_inquiries inquiries;
+    mst_watchdog watchdog;
     mst_driven driven;
     int first_actor; /* 1 if rank 0 only directs */
 

@@ -19,6 +19,7 @@ typedef enum lateness {
 typedef struct laggard {
     uint32_t rank, how;
     uint64_t submitted;
+    uint64_t since_ms; /* its last */
     mst_time heard_at;
 } laggard;
 
@@ -63,6 +64,7 @@ static void note(inquiry *self, const mst_edge *from, laggard late)
     mst_put_u32(body, late.rank);
     mst_put_u32(body, late.how);
     mst_put_u64(body, late.submitted);
+    mst_put_u64(body, late.since_ms);
     mst_tree_flood(tree_of(self), from, MST_TREE_LATE, body);
 }
 
@@ -116,7 +118,8 @@ static void ask(mst_inquiries *inquiries, const mst_edge *from, uint64_t number)
     const mst_op *op = mst_rounds_find(rounds, number);
     laggard me = {.rank = (uint32_t)rounds->tree->rank,
                   .how = op ? WORKING : UNSUBMITTED,
-                  .submitted = rounds->ballot.submitted};
+                  .submitted = rounds->ballot.submitted,
+                  .since_ms = (uint64_t)((mst_now() - rounds->submitted_at) / MST_MS)};
     if (op ? op->state != MST_VOTING && !op->in_grace : number >= me.submitted)
         note(self, NULL, me);
 }
@@ -138,6 +141,7 @@ void mst_inquiries_hear(mst_inquiries *inquiries, mst_edge *from, mst_message *m
     late.rank = mst_get_u32(&message->body);
     late.how = mst_get_u32(&message->body);
     late.submitted = mst_get_u64(&message->body);
+    late.since_ms = mst_get_u64(&message->body);
     inquiry *self = find_or_add(inquiries, number);
     if (self)
         note(self, from, late);
@@ -150,10 +154,24 @@ static void put_laggard(mst_buffer *text, const laggard *late)
         mst_put_text(text, "%s",
                      late->how == WORKING ? " is still at work on it" : " does not answer");
     else if (late->submitted)
-        mst_put_text(text, " has not submitted it (its last was #%" PRIu64 ")",
-                     late->submitted - 1);
+        mst_put_text(text, " has not submitted it (its last was #%" PRIu64 ", %.*f s ago)",
+                     late->submitted - 1, late->since_ms < 10000, (double)late->since_ms / 1000);
     else
         mst_put_text(text, " has not submitted it, or any before it");
+}
+
+static bool is_recent(const laggard *late)
+{
+    return mst_now() - late->heard_at <= MEMORY;
+}
+
+bool mst_is_first_to_wait(mst_inquiries *inquiries, uint64_t number)
+{
+    const inquiry *self = find(inquiries, number);
+    uint32_t rank = (uint32_t)inquiries->rounds->tree->rank, late_before = 0;
+    for (size_t i = 0; self && i < self->count; i++)
+        late_before += self->laggards[i].rank < rank && is_recent(&self->laggards[i]);
+    return late_before == rank || late_before == LAGGARDS_MAX;
 }
 
 void mst_put_laggards(mst_buffer *text, mst_inquiries *inquiries, uint64_t number)
@@ -161,7 +179,7 @@ void mst_put_laggards(mst_buffer *text, mst_inquiries *inquiries, uint64_t numbe
     const inquiry *self = find(inquiries, number);
     size_t shown = 0;
     for (size_t i = 0; self && i < self->count; i++) {
-        if (mst_now() - self->laggards[i].heard_at > MEMORY)
+        if (!is_recent(&self->laggards[i]))
             continue;
         mst_put_text(text, "%s", shown++ ? ", " : "");
         put_laggard(text, &self->laggards[i]);

@@ -1,4 +1,4 @@
-/* Finds out which ranks hold an operation up, for the text of IN_DOUBT.
+/* Finds out which ranks hold an operation up, for the log and the text of IN_DOUBT.
  *
  * The question floods the tree. Only a rank that is late answers, and one that does not even show
  * that it is alive is reported by its neighbours. So the cost grows with the ranks, not their
@@ -17,9 +17,13 @@ typedef struct mst_inquiries {
 void mst_inquiries_init(mst_inquiries *inquiries, mst_rounds *rounds);
 void mst_inquiries_free(mst_inquiries *inquiries);
 
-/* The answers are in within half a second. */
+#define MST_INQUIRY_TIME (500 * MST_MS) /* by which the answers are in */
+
 void mst_inquire(mst_inquiries *inquiries, uint64_t number);
 void mst_put_laggards(mst_buffer *text, mst_inquiries *inquiries, uint64_t number);
+
+/* Whether all ranks before this one are late themselves. */
+bool mst_is_first_to_wait(mst_inquiries *inquiries, uint64_t number);
 
 /* MST_TREE_ASK and MST_TREE_LATE. */
 void mst_inquiries_hear(mst_inquiries *inquiries, mst_edge *from, mst_message *message);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "group/group.h"
+#include "group/timeline.h"
 
 /* How long past its deadline a request waits for the verdict, which a timeout needs too. */
 #define GRACE MST_SECOND
@@ -32,15 +33,19 @@ bool mst_op_acts(const mst_op *op)
 
 static void recast(mst_op *op, unsigned set, unsigned cleared)
 {
-    op->vote.mine = (op->vote.mine | set) & ~cleared;
-    if (!mst_report_quiet(&op->report))
-        op->vote.mine &= ~MST_QUIET;
-    mst_rounds_recast(&op->group->rounds, &op->vote);
+    cleared |= mst_report_quiet(&op->report) ? 0 : MST_QUIET;
+    mst_rounds_cast(&op->group->rounds, &op->vote, (op->vote.mine | set) & ~cleared);
+}
+
+static void enter(mst_op *op, mst_op_state state)
+{
+    mst_timeline_step(op, state);
+    op->state = state;
 }
 
 void mst_op_done(mst_op *op)
 {
-    op->state = MST_VOTING;
+    enter(op, MST_VOTING);
     recast(op, MST_DONE, 0);
     if (op->parting)
         mst_task_post(loop_of(op), &op->part);
@@ -52,7 +57,7 @@ static void stop(mst_op *op)
     mst_list_remove(&op->behind);
     mst_marks_drop(&op->marks);
     if (op->state == MST_RUNNING && op->class->stop) {
-        op->state = MST_STOPPING;
+        enter(op, MST_STOPPING);
         op->class->stop(op);
     } else if (op->state == MST_GATED || op->state == MST_RUNNING) {
         mst_op_done(op);
@@ -103,7 +108,7 @@ void mst_op_halt(mst_op *op)
 static void start(mst_op *op, const mst_verdict *before)
 {
     mst_error error;
-    op->state = MST_RUNNING;
+    enter(op, MST_RUNNING);
     bool idle = op->awaits_driver || op->call.spoiled;
     muster_status status = idle ? MUSTER_OK : op->class->start(op, before, &error);
     if (status == MUSTER_OK)
@@ -138,6 +143,7 @@ static void finish(mst_op *op, const mst_verdict *verdict, muster_status status,
 {
     if (!op->let_go && op->class->let_go)
         op->class->let_go(op);
+    mst_timeline_end(op, status, text);
     op->let_go = true;
     mst_marks_drop(&op->marks);
     mst_timer_stop(loop_of(op), &op->timer);
@@ -213,10 +219,10 @@ static void next_stage(mst_op *op, const mst_verdict *verdict)
         op->report.outcome == MST_FAILED && (verdict->status == MUSTER_OK || op->canceled);
     mst_error cause = halted ? op->report.error : too_late;
     mst_report_clear(&op->report);
-    op->vote.all = op->vote.mine = MST_GOOD | MST_GO_ON | MST_QUIET;
+    mst_ballot_restart(&op->group->rounds.ballot, &op->vote);
     op->stage += !op->awaits_driver;
     op->awaits_driver = false;
-    op->state = MST_GATED;
+    enter(op, MST_GATED);
     if (halted || op->in_grace)
         mst_op_fail(op, &cause);
     else
@@ -238,7 +244,7 @@ void mst_op_decide(mst_op *op, const mst_verdict *verdict)
 
 /* ---- Deadlines, and the caller's requests ---------------------------------------------------- */
 
-static void time_out(mst_op *op)
+void mst_put_op_wait(mst_buffer *text, const mst_op *op)
 {
     const char *what = NULL;
     if (op->marks.start || op->marks.first)
@@ -247,10 +253,19 @@ static void time_out(mst_op *op)
         what = mst_listed(&op->behind) ? "a connect before it" : "the request that it is to follow";
     else if (op->class->waits_for)
         what = op->class->waits_for(op);
+    if (what)
+        mst_put_text(text, " waiting for %s", what);
+    if (op->call.peer)
+        mst_put_text(text, " (peer \"%s\")", op->call.peer);
+}
+
+static void time_out(mst_op *op)
+{
+    mst_buffer wait = {0};
+    mst_put_op_wait(&wait, op);
     mst_error error;
-    mst_error_set(&error, MUSTER_ERR_TIMEOUT, "timed out%s%s%s%s%s", what ? " waiting for " : "",
-                  what ? what : "", op->call.peer ? " (peer \"" : "",
-                  op->call.peer ? op->call.peer : "", op->call.peer ? "\")" : "");
+    mst_error_set(&error, MUSTER_ERR_TIMEOUT, "timed out%s", wait.data ? wait.data : "");
+    mst_buffer_free(&wait);
     mst_op_fail(op, &error);
 }
 
@@ -350,7 +365,7 @@ static mst_op *create(muster_group *group, const mst_call *call, const muster_op
     op->timer.fire = on_timer;
     op->part.run = on_part;
     op->awaits_driver = call->has_after && group->driven.role != MST_UNDRIVEN;
-    op->vote.mine = MST_GOOD | MST_GO_ON | MST_QUIET;
+    op->submitted_at = mst_now();
     op->vote.fingerprint = mst_call_fingerprint(call, mst_group_is(group, call->peer));
     if (options) {
         op->request->user = options->user;
@@ -397,12 +412,14 @@ muster_status mst_op_submit(muster_group *group, mst_call *call, const mst_error
     if (request)
         *request = op->request;
     mst_rounds_add(&group->rounds, op);
+    mst_timeline_begin(op);
     if (group->broken) {
         mst_op_part(op, MST_BROKEN);
         return MUSTER_OK;
     }
     int64_t timeout = call->timeout_ms ? call->timeout_ms : group->site->settings->timeout_ms;
-    mst_op_set_deadline(op, mst_deadline(timeout));
+    mst_op_set_deadline(op, mst_time_after(op->submitted_at, timeout));
+    mst_watchdog_mind(&group->watchdog, op);
     mst_driven_announce(op, timeout);
     if (refusal)
         mst_op_fail(op, refusal);

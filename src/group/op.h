@@ -65,7 +65,8 @@ struct mst_op {
 
     mst_vote vote;
     mst_map_node by_number;
-    mst_list decided;
+    mst_time submitted_at;
+    bool called_slow;
     mst_op_state state;
     unsigned stage;
     bool awaits_driver; /* a stage before the first, in which the driver waits for `after` */
@@ -126,5 +127,8 @@ void mst_op_decide(mst_op *op, const mst_verdict *verdict);
 void mst_op_part(mst_op *op, mst_parting why);
 
 void mst_op_set_deadline(mst_op *op, mst_time deadline);
+
+/* What this rank's unfinished part waits for: " waiting for its offer (peer ...)", or less. */
+void mst_put_op_wait(mst_buffer *text, const mst_op *op);
 
 #endif

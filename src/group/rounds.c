@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define NONE UINT64_MAX
 #define PAUSE_MIN (10 * MST_US)
 #define PAUSE_MAX (4 * MST_MS)
 
@@ -11,9 +10,9 @@
  * themselves. So a rank asks for a round once a call has not been compared for this long. */
 #define PATIENCE (50 * MST_MS)
 
-static mst_op *op_of(mst_list *vote_node)
+static mst_op *op_of(mst_list *stirred)
 {
-    return MST_OWNER(vote_node, mst_op, vote.node);
+    return MST_OWNER(stirred, mst_op, vote.stirred);
 }
 
 /* ---- Nudges ---------------------------------------------------------------------------------- */
@@ -43,7 +42,8 @@ void mst_rounds_nudged(mst_rounds *rounds, mst_edge *from, mst_message *message)
 static void lose_patience(mst_timer *timer)
 {
     mst_rounds *rounds = MST_OWNER(timer, mst_rounds, patience);
-    spread(rounds, NULL, (mst_nudge){rounds->round, rounds->unknown});
+    if (rounds->ballot.unknown)
+        spread(rounds, NULL, (mst_nudge){rounds->round, rounds->ballot.frontier});
     if (rounds->state == MST_RESTING)
         mst_task_post(rounds->tree->loop, &rounds->task);
 }
@@ -52,10 +52,10 @@ static void lose_patience(mst_timer *timer)
 
 static void post_round(mst_rounds *rounds)
 {
-    size_t count = mst_ballot_words(&rounds->ballot);
+    size_t count = mst_ballot_prepare(&rounds->ballot);
     mst_buffer_clear(&rounds->scratch);
     uint64_t *words = mst_buffer_extend(&rounds->scratch, count * sizeof *words);
-    if (!words) {
+    if (!count || !words) {
         rounds->idle(rounds, &mst_out_of_memory);
         return;
     }
@@ -81,9 +81,9 @@ static void advance(mst_task *task)
         mst_rounds_use(rounds, NULL); /* here, since the channel may have been on the stack */
     if (rounds->state == MST_RESTING && is_due(rounds))
         post_round(rounds);
-    if (rounds->state == MST_REDUCING && rounds->urgent != NONE)
+    if (rounds->state == MST_REDUCING && rounds->urgent != MST_NO_VOTE)
         spread(rounds, NULL, (mst_nudge){rounds->round, rounds->urgent});
-    bool comparing = rounds->state != MST_RETIRED && rounds->tree->link && rounds->unknown != NONE;
+    bool comparing = rounds->state != MST_RETIRED && rounds->tree->link && rounds->ballot.unknown;
     if (comparing && !rounds->patience.set)
         mst_timer_start(rounds->tree->loop, &rounds->patience, mst_now() + PATIENCE);
 }
@@ -93,19 +93,13 @@ static void end_backoff(mst_timer *timer)
     advance(&MST_OWNER(timer, mst_rounds, backoff)->task);
 }
 
-static void weigh(mst_rounds *rounds, const mst_vote *vote)
+void mst_rounds_cast(mst_rounds *rounds, mst_vote *vote, unsigned mine)
 {
-    bool stop_unheard = !(vote->mine & MST_GO_ON) && (!vote->known || vote->all & MST_GO_ON);
-    if (stop_unheard)
+    mst_ballot_cast(&rounds->ballot, vote, mine);
+    bool objects = !(mine & MST_GO_ON) && (!vote->known || vote->all & MST_GO_ON);
+    if (objects)
         rounds->urgent = MST_MIN(rounds->urgent, vote->number);
-    if (!vote->known)
-        rounds->unknown = MST_MIN(rounds->unknown, vote->number);
-    rounds->wanted |= stop_unheard || vote->mine & MST_DONE;
-}
-
-void mst_rounds_recast(mst_rounds *rounds, const mst_vote *vote)
-{
-    weigh(rounds, vote);
+    rounds->wanted |= objects || mine & MST_DONE;
     rounds->news = true;
     mst_task_post(rounds->tree->loop, &rounds->task);
 }
@@ -135,7 +129,7 @@ static void post_gather(mst_rounds *rounds)
 {
     mst_buffer_clear(&rounds->scratch);
     MST_LIST_EACH (node, &rounds->decided)
-        put_report(rounds, MST_OWNER(node, mst_op, decided));
+        put_report(rounds, op_of(node));
     if (!rounds->heard)
         rounds->heard = calloc((size_t)rounds->tree->size, sizeof *rounds->heard);
     if (!rounds->heard || rounds->scratch.failed) {
@@ -170,14 +164,16 @@ static void decide(mst_rounds *rounds, mst_op *op, mst_heard *heard)
 /* Acts on a round's result. Returns whether it brought anything. */
 static bool count(mst_rounds *rounds)
 {
-    bool fruitful = mst_ballot_count(&rounds->ballot, rounds->channel->words);
+    mst_list stirred;
+    mst_list_init(&stirred);
+    bool fruitful = mst_ballot_count(&rounds->ballot, rounds->channel->words, &stirred);
     rounds->round++;
     ++*(rounds->channel->over_mpi ? &rounds->stats->rounds_mpi : &rounds->stats->rounds_ucx);
-    MST_LIST_EACH (node, &rounds->ballot.votes) {
+    for (mst_list *node; (node = mst_list_take(&stirred));) {
         mst_op *op = op_of(node);
         fruitful |= op->vote.all & MST_DONE;
         if (op->vote.all & MST_DONE && needs_reports(op))
-            mst_list_append(&rounds->decided, &op->decided);
+            mst_list_append(&rounds->decided, node);
         else if (op->vote.all & MST_DONE)
             decide(rounds, op, NULL);
         else if (op->vote.mismatch || !(op->vote.all & MST_GO_ON))
@@ -190,11 +186,9 @@ static void rest(mst_rounds *rounds, bool fruitful)
 {
     mst_loop *loop = rounds->tree->loop;
     rounds->state = MST_RESTING;
-    rounds->wanted = false;
-    rounds->urgent = rounds->unknown = NONE;
-    MST_LIST_EACH (node, &rounds->ballot.votes)
-        weigh(rounds, &op_of(node)->vote);
-    if (rounds->unknown == NONE)
+    rounds->urgent = mst_ballot_first_objection(&rounds->ballot);
+    rounds->wanted = rounds->urgent != MST_NO_VOTE || mst_ballot_any_done(&rounds->ballot);
+    if (!rounds->ballot.unknown)
         mst_timer_stop(loop, &rounds->patience);
 
     if (!fruitful && rounds->pause && rounds->wanted)
@@ -213,7 +207,7 @@ static void on_collective(void *user, const mst_error *error)
         rounds->idle(rounds, error);
     } else if (rounds->state == MST_GATHERING) {
         for (mst_list *node; (node = mst_list_take(&rounds->decided));) {
-            mst_op *op = MST_OWNER(node, mst_op, decided);
+            mst_op *op = op_of(node);
             read_reports(rounds, op->vote.number);
             decide(rounds, op, rounds->heard);
         }
@@ -236,8 +230,7 @@ void mst_rounds_init(mst_rounds *rounds, mst_tree *tree, mst_stats *stats)
     *rounds = (mst_rounds){.tree = tree,
                            .stats = stats,
                            .round = 1,
-                           .urgent = NONE,
-                           .unknown = NONE,
+                           .urgent = MST_NO_VOTE,
                            .backoff.fire = end_backoff,
                            .patience.fire = lose_patience,
                            .task.run = advance};
@@ -268,6 +261,7 @@ void mst_rounds_free(mst_rounds *rounds)
 {
     mst_task_cancel(&rounds->task);
     mst_rounds_use(rounds, NULL);
+    mst_ballot_free(&rounds->ballot);
     mst_map_free(&rounds->ops);
     mst_buffer_free(&rounds->scratch);
     mst_buffer_free(&rounds->text);
@@ -278,7 +272,7 @@ void mst_rounds_add(mst_rounds *rounds, mst_op *op)
 {
     mst_ballot_add(&rounds->ballot, &op->vote);
     mst_map_add(&rounds->ops, &op->by_number, op->vote.number);
-    weigh(rounds, &op->vote);
+    rounds->submitted_at = op->submitted_at;
     mst_task_post(rounds->tree->loop, &rounds->task); /* a nudge may have waited for it */
 }
 
@@ -286,7 +280,6 @@ void mst_rounds_remove(mst_rounds *rounds, mst_op *op)
 {
     mst_ballot_remove(&rounds->ballot, &op->vote);
     mst_map_remove(&rounds->ops, &op->by_number);
-    mst_list_remove(&op->decided);
 }
 
 mst_op *mst_rounds_find(mst_rounds *rounds, uint64_t number)

@@ -21,7 +21,8 @@ typedef struct mst_rounds {
     void (*idle)(struct mst_rounds *rounds, const mst_error *error); /* a collective has ended */
 
     mst_ballot ballot;
-    mst_map ops; /* by number */
+    mst_map ops;           /* by number */
+    mst_time submitted_at; /* of the last */
     enum {
         MST_RESTING,
         MST_REDUCING,
@@ -31,12 +32,11 @@ typedef struct mst_rounds {
     uint64_t round;  /* the one under way, or else the next; from 1 */
     uint64_t posted; /* collectives */
 
-    bool wanted;      /* some vote of ours calls for a round */
-    bool news;        /* a vote has changed since the last was filled */
-    uint64_t urgent;  /* the lowest operation that the others must hear of at once */
-    uint64_t unknown; /* the lowest one that is not known yet */
-    mst_nudge nudge;  /* the most pressing that has passed through here */
-    mst_time pause;   /* after a round that brought nothing */
+    bool wanted;     /* some vote of ours calls for a round */
+    bool news;       /* a vote has changed since the last was filled */
+    uint64_t urgent; /* the lowest operation that the others must hear of at once */
+    mst_nudge nudge; /* the most pressing that has passed through here */
+    mst_time pause;  /* after a round that brought nothing */
     mst_timer backoff, patience;
     mst_task task;
 
@@ -53,7 +53,7 @@ void mst_rounds_free(mst_rounds *rounds);
 void mst_rounds_add(mst_rounds *rounds, mst_op *op);
 void mst_rounds_remove(mst_rounds *rounds, mst_op *op);
 mst_op *mst_rounds_find(mst_rounds *rounds, uint64_t number);
-void mst_rounds_recast(mst_rounds *rounds, const mst_vote *vote);
+void mst_rounds_cast(mst_rounds *rounds, mst_vote *vote, unsigned mine);
 
 void mst_rounds_nudged(mst_rounds *rounds, mst_edge *from, mst_message *message);
 

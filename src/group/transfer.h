@@ -33,6 +33,7 @@ typedef struct mst_trip {
     mst_map_node by_rank;
     const struct mst_trip_ops *ops;
     bool travelling;
+    mst_time started_at;
     mst_flow flow;
     union {
         struct {

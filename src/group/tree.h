@@ -22,7 +22,7 @@ enum {
     MST_TREE_LOST,   /* rank, collectives that it posted, whether it left in order, text */
     MST_TREE_ASK,    /* operation: who is holding it up? */
     MST_TREE_HERE,   /* shows that a neighbour is alive */
-    MST_TREE_LATE,   /* operation, rank, how, operations submitted */
+    MST_TREE_LATE,   /* operation, rank, how, operations submitted, ms since the last */
     MST_TREE_CALL,   /* from the driver: operation, first acting rank, call */
     MST_TREE_EXTEND  /* from the driver: operation, milliseconds */
 };

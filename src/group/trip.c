@@ -80,8 +80,22 @@ void mst_trip_free(mst_trip *trip)
 
 /* ---- With another ---------------------------------------------------------------------------- */
 
+static void note(const mst_trip *trip, const mst_error *result)
+{
+    bool outward = trip->ops == &mst_push_trip;
+    mst_passage passage = {.peer = trip->transfer->op.peer->name,
+                           .path = outward ? trip->push.path : trip->pull.path,
+                           .outward = outward,
+                           .failed = result->status != MUSTER_OK,
+                           .bytes = mst_flow_measure(&trip->flow),
+                           .took = mst_now() - trip->started_at};
+    if (passage.path != MST_PATHS)
+        mst_stats_note(&site_of(trip)->stats, &passage);
+}
+
 static void end_remote(mst_trip *trip, const mst_error *result)
 {
+    note(trip, result);
     if (result->status == MUSTER_OK) {
         mst_trip_end(trip, NULL);
         return;
@@ -99,9 +113,10 @@ static void on_pulled(mst_pull *pull)
 static muster_status start_pull(mst_trip *trip, mst_error *error)
 {
     const mst_op *op = &trip->transfer->op;
-    const mst_entry *entry = &op->peer->entries[mst_trip_rank(trip)];
+    const mst_card_entry *entry = &op->peer->entries[mst_trip_rank(trip)];
     mst_conn *conn;
     MST_TRY(mst_peer_reach(op->peer, mst_trip_rank(trip), &conn, error));
+    trip->started_at = mst_now();
     trip->pull.site = site_of(trip);
     trip->pull.flow = &trip->flow;
     trip->pull.gone = op->call.ticket ? &mst_offer_gone : &mst_group_gone;
@@ -137,6 +152,7 @@ static muster_status start_push(mst_trip *trip, mst_error *error)
         mst_loan_open(&transfer->loan, site_of(trip), &transfer->lent, trip->flow.layered);
         mst_loan_set_ready(&transfer->loan, op->ready);
     }
+    trip->started_at = mst_now();
     trip->push.flow = &trip->flow;
     trip->push.done = on_pushed;
     mst_push_start(&trip->push, conn, op->peer->entries[mst_trip_rank(trip)].service,
@@ -147,6 +163,7 @@ static muster_status start_push(mst_trip *trip, mst_error *error)
 static void stop_push(mst_trip *trip, const mst_error *why)
 {
     mst_push_stop(&trip->push, why);
+    note(trip, why);
     mst_trip_end(trip, why);
 }
 

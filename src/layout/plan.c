@@ -48,8 +48,7 @@ static muster_status check_end(const mst_run *run, uint64_t layer, uint64_t head
 /* One token's bytes fit in a pool, but a list may name a block again and again. */
 static muster_status count_bytes(const draft *d, uint64_t *bytes, mst_error *error)
 {
-    const mst_shape *shape = d->shape[MST_TO];
-    uint64_t token = shape->head_bytes * d->slice->heads * shape->extent[MST_KV] * d->slice->layers;
+    uint64_t token = mst_slice_token_bytes(d->slice, d->shape[MST_TO]);
     if (__builtin_mul_overflow(token, d->tokens, bytes) || *bytes > INT64_MAX)
         return mst_fail(error, MUSTER_ERR_LIMIT, "the move is larger than any address space");
     return MUSTER_OK;
@@ -200,7 +199,7 @@ static void order_loops(const mst_plan *plan, const draft *d, nest *loops)
     if (goes_by_layer(d) && !by_parcel)
         layers.weight = OUTERMOST;
     struct level steps = {
-        .loop = {common_steps(plan), {d->step_stride[MST_FROM], d->step_stride[MST_TO]}},
+        .loop = {common_steps(plan), .stride = {d->step_stride[MST_FROM], d->step_stride[MST_TO]}},
         .weight = MST_MIN(d->step_stride[MST_TO], INT64_MAX)};
     /* In a pool of one block, that block's stride says nothing. */
     uint64_t blocks = to->extent[MST_BLOCK] > 1 ? to->stride[MST_BLOCK] : 0;

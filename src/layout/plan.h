@@ -60,6 +60,11 @@ muster_status mst_plan_build(mst_plan *plan, const mst_run *from, const mst_run 
                              const mst_slice *slice, unsigned flags, mst_error *error);
 void mst_plan_free(mst_plan *plan);
 
+static inline uint64_t mst_slice_token_bytes(const mst_slice *slice, const mst_shape *shape)
+{
+    return shape->head_bytes * slice->heads * shape->extent[MST_KV] * slice->layers;
+}
+
 /* `count` runs of `bytes`, each contiguous at both ends. The arrays go by mst_end. */
 typedef struct mst_piece {
     uint64_t base[2], offset[2], stride[2];

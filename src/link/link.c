@@ -1,11 +1,13 @@
 /* UCX's context and worker, and their place in the loop. */
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/epoll.h>
 
+#include "base/fork.h"
 #include "base/hash.h"
 #include "base/segment.h"
 #include "link/state.h"
@@ -15,6 +17,10 @@
 enum {
     TCP_SEGMENT = 260 << 10 /* holds a chunk whole, which is up to four times faster than parts */
 };
+
+/* UCX has one thread for all of a process's contexts, and a forked child believes that it has it.
+ */
+static atomic_uint contexts, contexts_lineage;
 
 static muster_status ucx_failed(mst_error *error, const char *step, ucs_status_t status)
 {
@@ -89,11 +95,20 @@ static muster_status configure(mst_link *link, ucp_config_t *config, mst_error *
     /* A blocking connect to a lost host would stall every other peer. */
     if (!users_tcp_setting("CONN_NB"))
         set_tcp(config, "CONN_NB", "y");
+    /* UCX aborts if one event of a batch has us write to a dead peer, and a later one is that
+     * peer's. */
+    if (!users_tcp_setting("MAX_POLL"))
+        set_tcp(config, "MAX_POLL", "1");
     return MUSTER_OK;
 }
 
 static muster_status open_context(mst_link *link, mst_error *error)
 {
+    if (contexts && contexts_lineage != mst_lineage())
+        return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
+                        "UCX cannot run in a process that was forked while it ran: fork before "
+                        "muster_open, or start the process afresh");
+    contexts_lineage = mst_lineage();
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK)
@@ -103,6 +118,7 @@ static muster_status open_context(mst_link *link, mst_error *error)
         ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                .features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
         status = ucp_init(&params, config, &link->context);
+        contexts += status == UCS_OK;
         if (status != UCS_OK)
             result = ucx_failed(error, "start", status);
     }
@@ -243,6 +259,7 @@ void mst_link_destroy(mst_link *link)
         ucp_worker_destroy(link->worker);
     if (link->context && settled)
         ucp_cleanup(link->context);
+    contexts -= link->context && settled;
 
     MST_LIST_EACH (node, &link->conns) {
         mst_conn *conn = MST_OWNER(node, mst_conn, node);

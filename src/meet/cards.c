@@ -341,7 +341,7 @@ static void step_waiter(mst_task *task)
     if (!parse_head(entry, &self->reading)) {
         mst_error_set(&self->failure, MUSTER_ERR_CORRUPT, "etcd's key %s does not name a card",
                       self->key.text);
-        hand_over(self, NULL, &self->failure);
+        hand_over(self, NULL, mst_json_starved() ? &mst_out_of_memory : &self->failure);
     } else if (self->reading.hash != self->unwanted) {
         mst_key_format(&self->parts, PARTS_KEY, self->meet->prefix, self->reading.edition);
         mst_scan_start(&self->scan, self->meet->etcd, mst_under(self->parts.text), PARTS_A_PAGE);

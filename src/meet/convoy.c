@@ -13,7 +13,7 @@ static mst_rider *rider_at(mst_list *node)
 
 void mst_rider_require_round(const mst_rider *rider, mst_txn *txn)
 {
-    const mst_side *side = rider->side;
+    const mst_barrier_side *side = rider->side;
     mst_range outcomes =
         mst_between(MST_SIDE_KEY(side, MST_ABORT), MST_SIDE_KEY(side, MST_COMPLETE));
     mst_txn_if_revision(txn, MST_SIDE_KEY(side, MST_DATA), rider->round);

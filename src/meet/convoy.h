@@ -7,7 +7,7 @@
 
 /* A worker's bid for a seat in a round. Remove `node` from its list to hear no more of it. */
 typedef struct mst_rider {
-    const mst_side *side;
+    const mst_barrier_side *side;
     int64_t round, lease;
     /* `call` is the convoy's. If the transaction failed, it may be for another rider's sake. */
     void (*answered)(struct mst_rider *rider, const mst_etcd_call *call, const cJSON *reply,

@@ -20,7 +20,7 @@ typedef enum join_state {
 } join_state;
 
 typedef struct join {
-    mst_side side;
+    mst_barrier_side side;
     join_state state;
     mst_viewer viewer;
     mst_round *round;
@@ -40,6 +40,15 @@ typedef struct join {
 static int64_t own_lease(const join *self)
 {
     return self->viewer.stage->mirror.lease.id;
+}
+
+/* Once it is registered, it is for the leader to say who is missing. */
+static void put_wait(mst_barrier_side *side, mst_buffer *text)
+{
+    join_state state = MST_OWNER(side, join, side)->state;
+    if (state == AWAITING || state == CONTENDING)
+        mst_put_text(text, "worker \"%s\" waits for %s", side->params.worker_id,
+                     state == AWAITING ? "a leader" : "another process to give up its id");
 }
 
 static join_state commit(join *self, mst_txn *txn, join_state next)
@@ -150,6 +159,8 @@ static join_state succeed(join *self)
 
 static join_state fail_unseated(join *self)
 {
+    if (self->round->starved)
+        return fail(self, MUSTER_ERR_RESOURCE, "out of memory");
     if (!self->round->complete)
         return fail(self, MUSTER_ERR_PAYLOAD, "the leader's `complete` is not a JSON array");
     return fail(self, MUSTER_ERR_ALREADY_COMPLETED,
@@ -359,10 +370,11 @@ muster_status mst_barrier_join(mst_meet *meet, const muster_barrier_params *para
     join *self = calloc(1, sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    self->side = (mst_side){.tenant.destroy = destroy,
-                            .step.run = step,
-                            .call.answered = on_answer,
-                            .holder.done = on_explained};
+    self->side = (mst_barrier_side){.tenant.destroy = destroy,
+                                    .step.run = step,
+                                    .put_wait = put_wait,
+                                    .call.answered = on_answer,
+                                    .holder.done = on_explained};
     self->viewer.task = &self->side.step;
     self->rider = (mst_rider){.side = &self->side, .answered = on_convoy};
     self->pause.fire = on_pause;

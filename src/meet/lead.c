@@ -31,7 +31,7 @@ enum {
 };
 
 typedef struct lead {
-    mst_side side;
+    mst_barrier_side side;
     lead_state state;
     mst_lease_user lease;
     mst_mirror mirror;
@@ -114,23 +114,41 @@ static size_t seat_workers(lead *self, const mst_entry **seated)
     return count;
 }
 
-static void list_workers(lead *self, const char *label, bool refused)
+static void list_workers(lead *self, mst_buffer *text, const char *label, bool refused)
 {
     size_t count = 0;
     MST_LIST_EACH (node, &self->mirror.entries) {
         const mst_entry *entry = MST_OWNER(node, mst_entry, node);
         if ((refused ? entry->mark == REFUSED : entry->mark >= OUTSIDER) && count++ < NAMES_LISTED)
-            mst_put_text(&self->why, "%s %s", count == 1 ? label : ",", worker_id_of(self, entry));
+            mst_put_text(text, "%s %s", count == 1 ? label : ",", worker_id_of(self, entry));
     }
     if (count > NAMES_LISTED)
-        mst_put_text(&self->why, " and %zu more", count - NAMES_LISTED);
+        mst_put_text(text, " and %zu more", count - NAMES_LISTED);
 }
 
-static void list_absent_ranks(lead *self)
+static void list_absent_ranks(lead *self, mst_buffer *text)
 {
     for (int rank = 1, count = 0; rank < self->side.ranks && count < NAMES_LISTED; rank++)
         if (mirrored_revision(self, MST_KEY(MST_WORKERS MST_RANK_ID, rank)) < self->round)
-            mst_put_text(&self->why, "%s " MST_RANK_ID, count++ ? "," : "; absent:", rank);
+            mst_put_text(text, "%s " MST_RANK_ID, count++ ? "," : "; absent:", rank);
+}
+
+static void put_attendance(lead *self, mst_buffer *text, const char *came)
+{
+    mst_put_text(text, "%zu of %zu workers %s", seat_workers(self, NULL),
+                 seats(&self->side.params, self->side.ranks), came);
+    list_absent_ranks(self, text);
+    list_workers(self, text, "; not counted, for their payload was refused:", true);
+    list_workers(self, text, "; came:", false);
+}
+
+static void put_wait(mst_barrier_side *side, mst_buffer *text)
+{
+    lead *self = MST_OWNER(side, lead, side);
+    if (self->state == GATHERING)
+        put_attendance(self, text, "have come");
+    else
+        mst_put_text(text, "it waits for etcd, or for an earlier round's keys to go");
 }
 
 /* ---- Ending the round ------------------------------------------------------------------------ */
@@ -159,11 +177,7 @@ static lead_state abort_for(lead *self, muster_status outcome, const char *why)
 
 static lead_state time_out(lead *self)
 {
-    mst_put_text(&self->why, "%zu of %zu workers came in time", seat_workers(self, NULL),
-                 seats(&self->side.params, self->side.ranks));
-    list_absent_ranks(self);
-    list_workers(self, "; not counted, for their payload was refused:", true);
-    list_workers(self, "; came:", false);
+    put_attendance(self, &self->why, "came in time");
     return abort_round(self, MUSTER_ERR_TIMEOUT);
 }
 
@@ -451,10 +465,11 @@ muster_status mst_barrier_lead(mst_meet *meet, const muster_barrier_params *para
     lead *self = calloc(1, sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    self->side = (mst_side){.tenant.destroy = destroy,
-                            .step.run = step,
-                            .call.answered = on_answer,
-                            .holder.done = on_explained};
+    self->side = (mst_barrier_side){.tenant.destroy = destroy,
+                                    .step.run = step,
+                                    .put_wait = put_wait,
+                                    .call.answered = on_answer,
+                                    .holder.done = on_explained};
     self->lease = (mst_lease_user){.granted = on_granted, .lost = on_lost};
     self->mirror = (mst_mirror){.changed = on_changed, .failed = on_failed};
     if (mst_side_start(&self->side, meet, params, ranks, error) != MUSTER_OK) {

@@ -53,7 +53,8 @@ static muster_status read_lineup(mst_lineup *lineup, mst_error *error)
     lineup->seats = calloc(room, sizeof *lineup->seats);
     lineup->joined = calloc(room, sizeof *lineup->joined);
     lineup->left = calloc((size_t)cJSON_GetArraySize(left) + 1, sizeof *lineup->left);
-    if (!lineup->members || !lineup->seats || !lineup->joined || !lineup->left)
+    if (!lineup->members || !lineup->seats || !lineup->joined || !lineup->left ||
+        mst_json_starved())
         return mst_no_memory(error);
     if (!lineup->generation || !cJSON_IsArray(members) || !cJSON_IsArray(left) ||
         !read_members(lineup, members) || !read_left(lineup, left))

@@ -246,20 +246,26 @@ static bool is_own(const mst_member *member, const mst_entry *entry)
 
 static void refuse_terms(mst_member *member, const mst_entry *entry)
 {
-    mst_terms own = member->steward.terms, theirs = mst_terms_read(entry);
+    mst_roster_terms own = member->steward.terms, theirs = mst_terms_read(entry);
     mst_error_set(&member->failure, MUSTER_ERR_MISMATCH,
                   "it has min %u, max %u and multiple_of %u, but the members that are there have "
                   "%u, %u and %u",
                   own.min, own.max, own.multiple_of, theirs.min, theirs.max, theirs.multiple_of);
+    if (mst_json_starved())
+        member->failure = mst_out_of_memory;
 }
 
 static void take_refusal(mst_member *member, const cJSON *reply)
 {
     mst_entry *key = mst_txn_entry(reply, 0), *finished = mst_txn_entry(reply, 1);
     mst_entry *terms = mst_txn_entry(reply, 2);
-    char *failure = mst_failure_read(finished);
+    char *failure = NULL;
+    bool whole = mst_failure_read(finished, &failure) && !key == !mst_txn_revision(reply, 0) &&
+                 !finished == !mst_txn_revision(reply, 1) && !terms == !mst_txn_revision(reply, 2);
     member->phase = MST_ABSENT;
-    if (is_own(member, key)) { /* an earlier attempt got through */
+    if (!whole) {
+        member->failure = mst_out_of_memory;
+    } else if (is_own(member, key)) { /* an earlier attempt got through */
         admit(member, key->created, key->revision);
     } else if (finished) {
         take_outcome(member, failure);

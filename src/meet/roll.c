@@ -9,7 +9,7 @@ const char *const mst_cause_names[MST_CAUSES] = {"none",  "room",        "gone",
 
 static cJSON *parse(const mst_entry *entry)
 {
-    return entry ? mst_json_parse(entry->value, entry->size) : NULL;
+    return mst_json_parse(entry ? entry->value : "", entry ? entry->size : 0);
 }
 
 static int integer_in(const cJSON *object, const char *name)
@@ -18,10 +18,13 @@ static int integer_in(const cJSON *object, const char *name)
     return number ? number->valueint : 0;
 }
 
-static char *copy_of(const cJSON *object, const char *name)
+/* From what was parsed last. False if memory ran out, then or now. */
+static bool copy_member(const cJSON *object, const char *name, char **copy)
 {
     const char *text = mst_json_string(object, name);
-    return text ? strdup(text) : NULL;
+    free(*copy);
+    *copy = text ? strdup(text) : NULL;
+    return !mst_json_starved() && (*copy || !text);
 }
 
 static int64_t revision_of(const mst_entry *entry)
@@ -31,17 +34,17 @@ static int64_t revision_of(const mst_entry *entry)
 
 /* ---- Terms ----------------------------------------------------------------------------------- */
 
-const char *mst_terms_json(mst_key *text, const mst_terms *terms)
+const char *mst_terms_json(mst_key *text, const mst_roster_terms *terms)
 {
     return mst_key_format(text, "{\"min\":%u,\"max\":%u,\"multiple_of\":%u}", terms->min,
                           terms->max, terms->multiple_of);
 }
 
-mst_terms mst_terms_read(const mst_entry *entry)
+mst_roster_terms mst_terms_read(const mst_entry *entry)
 {
     cJSON *json = parse(entry);
-    mst_terms terms = {(uint32_t)integer_in(json, "min"), (uint32_t)integer_in(json, "max"),
-                       (uint32_t)integer_in(json, "multiple_of")};
+    mst_roster_terms terms = {(uint32_t)integer_in(json, "min"), (uint32_t)integer_in(json, "max"),
+                              (uint32_t)integer_in(json, "multiple_of")};
     cJSON_Delete(json);
     return terms;
 }
@@ -107,7 +110,7 @@ static muster_status read_pages(mst_roll *roll, const mst_list *entries, const m
     int64_t generation = mst_etcd_number(json, "generation");
     int pages = integer_in(json, "pages");
     cJSON_Delete(json);
-    mst_buffer text = {0};
+    mst_buffer text = {.failed = mst_json_starved()};
     for (int i = 0; i < pages; i++) {
         const mst_entry *page =
             find(roll, entries, MST_KEY(MST_ROLL_PAGES "%" PRId64 "/%d", generation, i));
@@ -135,6 +138,7 @@ static muster_status read_view(mst_roll *roll, const mst_list *entries, mst_erro
             status = mst_lineup_parse(view->value, view->size, &roll->lineup, error);
         else if (view)
             status = read_pages(roll, entries, view, error);
+        roll->view_revision = status == MUSTER_ERR_RESOURCE ? 0 : roll->view_revision;
         if (status != MUSTER_OK)
             return mst_error_within(error, "cannot read the key \"%s\"", view->key);
         if (roll->lineup)
@@ -147,7 +151,7 @@ static muster_status read_view(mst_roll *roll, const mst_list *entries, mst_erro
     return MUSTER_OK;
 }
 
-static void read_notice(mst_roll *roll, const mst_entry *entry)
+static bool read_notice(mst_roll *roll, const mst_entry *entry)
 {
     cJSON *json = parse(entry);
     const char *name = mst_json_string(json, "cause");
@@ -158,25 +162,26 @@ static void read_notice(mst_roll *roll, const mst_entry *entry)
         if (strcmp(name, mst_cause_names[cause]) == 0 && rank >= 0 && rank < roll->lineup->count)
             roll->notice = (mst_notice){cause, rank};
     cJSON_Delete(json);
+    return !mst_json_starved();
 }
 
-static void read_steward(mst_roll *roll, const mst_entry *entry)
+static bool read_steward(mst_roll *roll, const mst_entry *entry)
 {
     cJSON *json = parse(entry);
     const char *token = mst_json_string(json, "token");
-    free(roll->steward);
-    roll->steward = copy_of(json, "id");
+    bool read = copy_member(json, "id", &roll->steward);
     roll->steward_token = token ? strtoull(token, NULL, 16) : 0;
     roll->steward_revision = revision_of(entry);
     cJSON_Delete(json);
+    return read;
 }
 
-char *mst_failure_read(const mst_entry *finished)
+bool mst_failure_read(const mst_entry *finished, char **failure)
 {
     cJSON *json = parse(finished);
-    char *failure = copy_of(json, "failure");
+    bool read = copy_member(json, "failure", failure);
     cJSON_Delete(json);
-    return failure;
+    return read;
 }
 
 muster_status mst_roll_read(mst_roll *roll, const mst_list *entries, int64_t revision,
@@ -184,11 +189,11 @@ muster_status mst_roll_read(mst_roll *roll, const mst_list *entries, int64_t rev
 {
     roll->revision = revision;
     MST_TRY(read_view(roll, entries, error));
-    read_notice(roll, find(roll, entries, MST_ROLL_NOTICE));
-    read_steward(roll, find(roll, entries, MST_ROLL_STEWARD));
     const mst_entry *finished = find(roll, entries, MST_ROLL_FINISHED);
-    free(roll->failure);
-    roll->failure = mst_failure_read(finished);
+    if (!read_notice(roll, find(roll, entries, MST_ROLL_NOTICE)) ||
+        !read_steward(roll, find(roll, entries, MST_ROLL_STEWARD)) ||
+        !mst_failure_read(finished, &roll->failure))
+        return mst_no_memory(error);
     roll->finished_revision = revision_of(finished);
     return MUSTER_OK;
 }

@@ -23,12 +23,12 @@
 #define MST_ROLL_KEY(roll, name) MST_KEY("%s%s", (roll)->base, name)
 
 /* What all members must agree on. */
-typedef struct mst_terms {
+typedef struct mst_roster_terms {
     uint32_t min, max, multiple_of;
-} mst_terms;
+} mst_roster_terms;
 
-const char *mst_terms_json(mst_key *text, const mst_terms *terms);
-mst_terms mst_terms_read(const mst_entry *entry); /* zeros if it is NULL, or damaged */
+const char *mst_terms_json(mst_key *text, const mst_roster_terms *terms);
+mst_roster_terms mst_terms_read(const mst_entry *entry); /* zeros if it is NULL, or damaged */
 
 /* The value of a member's key. */
 typedef struct mst_standing {
@@ -83,8 +83,9 @@ muster_status mst_roll_read(mst_roll *roll, const mst_list *entries, int64_t rev
                             mst_error *error);
 void mst_roll_free(mst_roll *roll);
 
-/* The reason in a `finished` key, for the caller to free; NULL if the job succeeded. */
-char *mst_failure_read(const mst_entry *finished);
+/* Replaces `failure` with the reason in a `finished` key, for the caller to free; with NULL if the
+ * job succeeded. False if memory ran out. */
+bool mst_failure_read(const mst_entry *finished, char **failure);
 
 /* Steps of a transaction. */
 void mst_roll_put_steward(const mst_roll *roll, mst_txn *txn, const char *id, uint64_t token,

@@ -122,11 +122,11 @@ static void step(mst_task *task)
 
 /* ---- Joining --------------------------------------------------------------------------------- */
 
-static muster_status read_terms(mst_terms *terms, const muster_roster_params *params,
+static muster_status read_terms(mst_roster_terms *terms, const muster_roster_params *params,
                                 mst_error *error)
 {
-    *terms = (mst_terms){MST_MAX(params->min, 1), params->max ? params->max : MST_RANKS_MAX,
-                         MST_MAX(params->multiple_of, 1)};
+    *terms = (mst_roster_terms){MST_MAX(params->min, 1), params->max ? params->max : MST_RANKS_MAX,
+                                MST_MAX(params->multiple_of, 1)};
     if (terms->min > MST_RANKS_MAX || terms->max > MST_RANKS_MAX)
         return mst_fail(error, MUSTER_ERR_LIMIT, "a generation has at most %d members, not %u",
                         MST_RANKS_MAX, MST_MAX(terms->min, terms->max));
@@ -178,7 +178,7 @@ static void set_names(muster_roster *roster, const muster_roster_params *params)
 }
 
 static void start(muster_roster *roster, mst_meet *meet, const muster_roster_params *params,
-                  mst_terms terms)
+                  mst_roster_terms terms)
 {
     *roster = (muster_roster){.tenant.destroy = destroy,
                               .meet = meet,
@@ -233,7 +233,7 @@ static bool has_knocked(void *member)
 muster_status mst_roster_join(mst_meet *meet, const muster_roster_params *params,
                               muster_roster **result, mst_error *error)
 {
-    mst_terms terms;
+    mst_roster_terms terms;
     MST_TRY(check(params, error));
     MST_TRY(read_terms(&terms, params, error));
     MST_TRY(mst_meet_connect(meet, error));

@@ -17,7 +17,7 @@ typedef struct row {
 typedef struct snapshot {
     const char *id;
     mst_roll roll;
-    mst_terms terms;
+    mst_roster_terms terms;
     row *rows; /* by rank, and then the others by id */
     int count, present;
 } snapshot;
@@ -105,7 +105,7 @@ static void put_json(mst_buffer *json, const snapshot *self)
 
 static void put_heading(mst_buffer *text, const snapshot *self)
 {
-    const mst_terms *terms = &self->terms;
+    const mst_roster_terms *terms = &self->terms;
     mst_put_text(text, "roster \"%s\" is %s", self->id, roster_state(self));
     if (self->roll.failure) {
         mst_put_text(text, " (");

@@ -1,5 +1,6 @@
 #include "meet/side.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,12 +14,12 @@ const char *mst_worker_id_in(const char *key, const char *base)
     return strncmp(name, MST_WORKERS, strlen(MST_WORKERS)) == 0 ? name + strlen(MST_WORKERS) : NULL;
 }
 
-void mst_side_wake(mst_side *side)
+void mst_side_wake(mst_barrier_side *side)
 {
     mst_task_post(side->meet->loop, &side->step);
 }
 
-static void finish(mst_side *side, muster_status status, const char *text)
+static void finish(mst_barrier_side *side, muster_status status, const char *text)
 {
     muster_request *request = side->request;
     if (!request)
@@ -29,15 +30,16 @@ static void finish(mst_side *side, muster_status status, const char *text)
     if (status != MUSTER_OK)
         request->member_count = 0;
     mst_timer_stop(side->meet->loop, &side->timer);
+    mst_timer_stop(side->meet->loop, &side->slow);
     mst_request_finish(request, status, text);
 }
 
-void mst_side_succeed(mst_side *side)
+void mst_side_succeed(mst_barrier_side *side)
 {
     finish(side, MUSTER_OK, NULL);
 }
 
-void mst_side_fail(mst_side *side, muster_status status, const char *format, ...)
+void mst_side_fail(mst_barrier_side *side, muster_status status, const char *format, ...)
 {
     char *why = NULL;
     va_list arguments;
@@ -54,18 +56,18 @@ void mst_side_fail(mst_side *side, muster_status status, const char *format, ...
     mst_buffer_free(&text);
 }
 
-void mst_side_fail_with(mst_side *side, const mst_error *error)
+void mst_side_fail_with(mst_barrier_side *side, const mst_error *error)
 {
     mst_side_fail(side, error->status, "%s", error->text);
 }
 
-bool mst_side_impatient(const mst_side *side)
+bool mst_side_impatient(const mst_barrier_side *side)
 {
     return side->stopping == MUSTER_ERR_CANCELED || !side->request ||
            (side->stopping && mst_etcd_trouble(side->meet->etcd));
 }
 
-void mst_side_fail_unheard(mst_side *side)
+void mst_side_fail_unheard(mst_barrier_side *side)
 {
     mst_error error;
     mst_meet_silence(side->meet, &error);
@@ -75,15 +77,30 @@ void mst_side_fail_unheard(mst_side *side)
         mst_side_fail_with(side, &error);
 }
 
-bool mst_side_wrote(const mst_side *side, const mst_entry *entry, int64_t lease)
+bool mst_side_wrote(const mst_barrier_side *side, const mst_entry *entry, int64_t lease)
 {
     return side->call.repeated && entry && entry->lease == lease &&
            strcmp(entry->value, side->params.data) == 0;
 }
 
+static void on_slow(mst_timer *timer)
+{
+    mst_barrier_side *side = MST_OWNER(timer, mst_barrier_side, slow);
+    mst_buffer text = {0};
+    mst_error error;
+    if (mst_etcd_trouble(side->meet->etcd) && mst_meet_silence(side->meet, &error))
+        mst_put_text(&text, "%s", error.text);
+    else
+        side->put_wait(side, &text);
+    if (text.size)
+        mst_log(MST_WARN, "barrier \"%s\", after %" PRId64 " s: %s", side->params.id,
+                side->meet->settings->slow_ms / 1000, text.data);
+    mst_buffer_free(&text);
+}
+
 /* ---- Stopping -------------------------------------------------------------------------------- */
 
-static void stop(mst_side *side, muster_status reason)
+static void stop(mst_barrier_side *side, muster_status reason)
 {
     if (side->stopping != MUSTER_OK)
         return;
@@ -95,7 +112,7 @@ static void stop(mst_side *side, muster_status reason)
 
 static void on_timer(mst_timer *timer)
 {
-    mst_side *side = MST_OWNER(timer, mst_side, timer);
+    mst_barrier_side *side = MST_OWNER(timer, mst_barrier_side, timer);
     if (side->stopping == MUSTER_OK) {
         stop(side, MUSTER_ERR_TIMEOUT);
         return;
@@ -112,7 +129,7 @@ static void cancel(void *side, bool abandoned)
 
 static muster_status extend(void *owner, mst_time deadline, mst_error *error)
 {
-    mst_side *side = owner;
+    mst_barrier_side *side = owner;
     if (side->stopping != MUSTER_OK)
         return mst_fail(error, MUSTER_ERR_ALREADY_COMPLETED, "the barrier is being given up");
     mst_timer_start(side->meet->loop, &side->timer, deadline);
@@ -121,7 +138,7 @@ static muster_status extend(void *owner, mst_time deadline, mst_error *error)
 
 /* ---- Life ------------------------------------------------------------------------------------ */
 
-static bool copy_strings(mst_side *side)
+static bool copy_strings(mst_barrier_side *side)
 {
     muster_barrier_params *params = &side->params;
     mst_buffer strings = {0};
@@ -138,23 +155,25 @@ static bool copy_strings(mst_side *side)
     return !strings.failed;
 }
 
-muster_status mst_side_start(mst_side *side, mst_meet *meet, const muster_barrier_params *params,
-                             int ranks, mst_error *error)
+muster_status mst_side_start(mst_barrier_side *side, mst_meet *meet,
+                             const muster_barrier_params *params, int ranks, mst_error *error)
 {
     static const mst_request_ops ops = {.cancel = cancel, .extend = extend};
     side->meet = meet;
     side->params = *params;
     side->ranks = ranks;
     side->timer.fire = on_timer;
+    side->slow.fire = on_slow;
     if (!copy_strings(side) || !(side->request = mst_request_create(meet->requests, &ops, side)))
         return mst_no_memory(error);
     side->request->user = params->user;
     mst_list_append(&meet->tenants, &side->tenant.node);
     mst_timer_start(meet->loop, &side->timer, mst_deadline(params->timeout_ms));
+    mst_timer_start(meet->loop, &side->slow, mst_deadline(meet->settings->slow_ms));
     return MUSTER_OK;
 }
 
-void mst_side_free(mst_side *side)
+void mst_side_free(mst_barrier_side *side)
 {
     finish(side, MUSTER_ERR_CANCELED, "the worker was closed");
     mst_list_remove(&side->tenant.node);

@@ -20,11 +20,12 @@
 /* Of a key under `base`: NULL if it is not a worker's. */
 const char *mst_worker_id_in(const char *key, const char *base);
 
-/* Set `tenant.destroy`, `step.run` and `call.answered` before mst_side_start. */
-typedef struct mst_side {
+/* Set `tenant.destroy`, `step.run`, `call.answered` and `put_wait` before mst_side_start. */
+typedef struct mst_barrier_side {
     mst_tenant tenant;
     mst_task step;
     mst_etcd_call call;
+    void (*put_wait)(struct mst_barrier_side *side, mst_buffer *text); /* what it waits for */
 
     mst_meet *meet;
     muster_barrier_params params; /* its strings are in `strings` */
@@ -35,29 +36,30 @@ typedef struct mst_side {
     /* NULL once it has finished. If etcd is away, that comes before the machine has tidied up. */
     muster_request *request;
     muster_status stopping; /* OK until the deadline or a cancel: then TIMEOUT or CANCELED */
-    mst_timer timer;
+    mst_timer timer, slow;
     mst_holder holder;
-} mst_side;
+} mst_barrier_side;
 
-muster_status mst_side_start(mst_side *side, mst_meet *meet, const muster_barrier_params *params,
-                             int ranks, mst_error *error);
-void mst_side_free(mst_side *side); /* what it holds, not itself */
+muster_status mst_side_start(mst_barrier_side *side, mst_meet *meet,
+                             const muster_barrier_params *params, int ranks, mst_error *error);
+void mst_side_free(mst_barrier_side *side); /* what it holds, not itself */
 
-void mst_side_wake(mst_side *side);
+void mst_side_wake(mst_barrier_side *side);
 
 /* Each does nothing to a request that has finished. */
-void mst_side_succeed(mst_side *side);
-void mst_side_fail(mst_side *side, muster_status status, const char *format, ...) MST_PRINTF(3, 4);
-void mst_side_fail_with(mst_side *side, const mst_error *error);
+void mst_side_succeed(mst_barrier_side *side);
+void mst_side_fail(mst_barrier_side *side, muster_status status, const char *format, ...)
+    MST_PRINTF(3, 4);
+void mst_side_fail_with(mst_barrier_side *side, const mst_error *error);
 
 /* Whether one that has yet to hear from etcd should stop now. A deadline that is shorter than a
  * healthy etcd's first answer is not etcd's failure, so that answer is waited for. */
-bool mst_side_impatient(const mst_side *side);
+bool mst_side_impatient(const mst_barrier_side *side);
 
 /* For one that is stopping, and has not heard from etcd. */
-void mst_side_fail_unheard(mst_side *side);
+void mst_side_fail_unheard(mst_barrier_side *side);
 
 /* Whether `entry` is what the call that has just been answered wrote in an earlier attempt. */
-bool mst_side_wrote(const mst_side *side, const mst_entry *entry, int64_t lease);
+bool mst_side_wrote(const mst_barrier_side *side, const mst_entry *entry, int64_t lease);
 
 #endif

@@ -44,6 +44,7 @@ void mst_round_read_admitted(mst_round *round, const mst_entry *complete)
     if (cJSON_IsArray(list))
         round->admitted = calloc((size_t)cJSON_GetArraySize(list) + 1, sizeof *round->admitted);
     if (!round->admitted) {
+        round->starved = cJSON_IsArray(list) || mst_json_starved();
         cJSON_Delete(list);
         return;
     }

@@ -20,7 +20,8 @@ typedef struct mst_round {
     bool leaderless; /* only an `abort` was found */
     mst_round_outcome outcome;
     bool gone;
-    cJSON *complete;       /* NULL if it is damaged */
+    cJSON *complete; /* NULL if it is damaged, or memory ran out */
+    bool starved;
     const char **admitted; /* its strings, in order */
     size_t admitted_count;
     unsigned references;

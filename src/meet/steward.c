@@ -35,7 +35,7 @@ static census take_census(const mst_roll *roll, const mst_list *members)
 }
 
 /* The size of a generation for which that many are at hand; 0 if they are too few. */
-static int size_for(const mst_terms *terms, int members)
+static int size_for(const mst_roster_terms *terms, int members)
 {
     uint32_t size = MST_MIN((uint32_t)members, terms->max);
     size -= size % terms->multiple_of;

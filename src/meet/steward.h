@@ -8,7 +8,7 @@
 
 /* Zero it, and set the first group of fields. */
 typedef struct mst_steward {
-    mst_terms terms;
+    mst_roster_terms terms;
     mst_time settle;   /* how long to wait for more joiners; may be MST_NEVER */
     mst_time patience; /* how long to wait for a joiner to ask for a generation */
     size_t page_size;

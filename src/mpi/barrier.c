@@ -265,7 +265,7 @@ muster_status muster_barrier_mpi(muster *worker, MPI_Comm comm, const muster_bar
 {
     if (request)
         *request = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     barrier self = {.worker = worker, .comm.comm = MPI_COMM_NULL};
     muster_status status = run(&self, comm, params);
     mst_comm_close(&self.comm);

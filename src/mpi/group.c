@@ -57,7 +57,7 @@ muster_status muster_group_from_mpi(muster *worker, MPI_Comm comm, const char *n
     mst_error *error = mst_thread_error();
     MST_REQUIRE(group);
     *group = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     mpi_founding self = {.founding = {.worker = worker, .name = name, .exchange = exchange}};
     mst_founding_take_options(&self.founding, options);
     muster_status status = mst_comm_open(&self.comm, comm, self.founding.deadline, error);
@@ -135,6 +135,8 @@ static muster_status connect_over(mst_comm *comm, muster_group *group,
 muster_status muster_connect_mpi(muster_group *group, MPI_Comm comm, const muster_options *options)
 {
     mst_error *error = mst_thread_error(), refusal;
+    if (group)
+        MST_REQUIRE_OWN(group);
     int64_t timeout_ms;
     int64_t fallback = group ? group->site->settings->timeout_ms : mst_settings_timeout();
     muster_status checked = mst_timeout_from(options, fallback, &timeout_ms, &refusal);

@@ -14,7 +14,8 @@
 enum {
     CARD_VERSION = 1,
     CHECK_ROOM = 17,
-    LEAST_POOL = 64 /* bytes */
+    VALUES_PER_ENTRY = 8, /* with room for more fields */
+    LEAST_POOL = 64       /* bytes */
 };
 
 /* ---- Entries --------------------------------------------------------------------------------- */
@@ -41,7 +42,7 @@ void mst_put_entry(mst_buffer *buffer, const mst_identity *identity, const mst_s
     }
 }
 
-static muster_status parse_record(mst_entry *entry, mst_error *error)
+static muster_status parse_record(mst_card_entry *entry, mst_error *error)
 {
     mst_reader reader = mst_reader_of(entry->record.data, entry->record.size);
     entry->identity.group = mst_get_string(&reader);
@@ -60,20 +61,20 @@ static muster_status parse_record(mst_entry *entry, mst_error *error)
     return reader.failed ? mst_fail(error, MUSTER_ERR_INVALID, "it is cut short") : MUSTER_OK;
 }
 
-muster_status mst_entry_read(mst_entry *entry, mst_reader record, mst_error *error)
+muster_status mst_entry_read(mst_card_entry *entry, mst_reader record, mst_error *error)
 {
     mst_put(&entry->record, record.data, record.size);
     return parse_record(entry, error);
 }
 
-void mst_entry_free(mst_entry *entry)
+void mst_entry_free(mst_card_entry *entry)
 {
     mst_buffer_free(&entry->record);
     free(entry->pools);
-    *entry = (mst_entry){0};
+    *entry = (mst_card_entry){0};
 }
 
-const mst_pool_info *mst_entry_pool(const mst_entry *entry, const char *name)
+const mst_pool_info *mst_entry_pool(const mst_card_entry *entry, const char *name)
 {
     for (size_t i = 0; i < entry->pool_count; i++)
         if (strcmp(entry->pools[i].name, name) == 0)
@@ -102,7 +103,7 @@ void mst_put_card(mst_buffer *buffer, const char *group, const mst_reader *recor
     mst_put_text(buffer, "]");
 }
 
-static muster_status read_item(mst_entry *entry, const cJSON *item, mst_error *error)
+static muster_status read_item(mst_card_entry *entry, const cJSON *item, mst_error *error)
 {
     const cJSON *version = mst_json_member(item, "version");
     const char *text = mst_json_string(item, "entry"), *check = mst_json_string(item, "check");
@@ -114,13 +115,16 @@ static muster_status read_item(mst_entry *entry, const cJSON *item, mst_error *e
     char expected[CHECK_ROOM] = "";
     if (mst_base64_decode(&entry->record, text))
         checksum(entry->record.data, entry->record.size, expected);
+    if (entry->record.failed)
+        return mst_no_memory(error);
     if (!*expected || strcmp(check, expected) != 0)
         return mst_fail(error, MUSTER_ERR_INVALID, "it is damaged: its checksum does not match");
     return parse_record(entry, error);
 }
 
 /* The entries are all of one group, in order, or each of a group of one. */
-static muster_status check_place(const mst_entry *entries, int index, int count, mst_error *error)
+static muster_status check_place(const mst_card_entry *entries, int index, int count,
+                                 mst_error *error)
 {
     const mst_identity *first = &entries[0].identity, *its = &entries[index].identity;
     if (first->size == 1 && its->size == 1)
@@ -135,14 +139,19 @@ static muster_status check_place(const mst_entry *entries, int index, int count,
     return MUSTER_OK;
 }
 
-static muster_status read_items(const cJSON *array, mst_entry **entries, int *count,
+static muster_status too_many_ranks(mst_error *error)
+{
+    return mst_fail(error, MUSTER_ERR_LIMIT, "the card has more than %d ranks", MST_RANKS_MAX);
+}
+
+static muster_status read_items(const cJSON *array, mst_card_entry **entries, int *count,
                                 mst_error *error)
 {
     int size = cJSON_IsArray(array) ? cJSON_GetArraySize(array) : 0;
     if (size == 0)
         return mst_fail(error, MUSTER_ERR_INVALID, "the card is not an array of entries");
     if (size > MST_RANKS_MAX)
-        return mst_fail(error, MUSTER_ERR_LIMIT, "the card has more than %d ranks", MST_RANKS_MAX);
+        return too_many_ranks(error);
     *entries = calloc((size_t)size, sizeof **entries);
     if (!*entries)
         return mst_no_memory(error);
@@ -154,7 +163,8 @@ static muster_status read_items(const cJSON *array, mst_entry **entries, int *co
     return MUSTER_OK;
 }
 
-muster_status mst_card_read(const char *card, mst_entry **entries, int *count, mst_error *error)
+muster_status mst_card_read(const char *card, mst_card_entry **entries, int *count,
+                            mst_error *error)
 {
     *entries = NULL;
     *count = 0;
@@ -165,6 +175,8 @@ muster_status mst_card_read(const char *card, mst_entry **entries, int *count, m
         return mst_fail(error,
                         error->status == MUSTER_ERR_LIMIT ? MUSTER_ERR_LIMIT : MUSTER_ERR_INVALID,
                         "the card is damaged: %s", error->text);
+    if (mst_json_count_values(card) > (size_t)VALUES_PER_ENTRY * MST_RANKS_MAX)
+        return too_many_ranks(error);
     cJSON *array = mst_json_parse(card, size);
     muster_status status = array ? read_items(array, entries, count, error) : mst_no_memory(error);
     cJSON_Delete(array);

@@ -15,7 +15,7 @@ typedef struct mst_identity {
 } mst_identity;
 
 /* A zeroed entry is empty. */
-typedef struct mst_entry {
+typedef struct mst_card_entry {
     mst_buffer record; /* what the pointers below point into */
     mst_identity identity;
     mst_reader address;
@@ -23,22 +23,23 @@ typedef struct mst_entry {
     mst_terms terms;
     mst_pool_info *pools;
     size_t pool_count;
-} mst_entry;
+} mst_card_entry;
 
 /* Hidden pools are only for the group's own ranks, which need their places to route an offload. */
 void mst_put_entry(mst_buffer *buffer, const mst_identity *identity, const mst_service *service,
                    bool even_hidden);
 
 /* Copies the record. Free the entry whatever the result. */
-muster_status mst_entry_read(mst_entry *entry, mst_reader record, mst_error *error);
-void mst_entry_free(mst_entry *entry);
+muster_status mst_entry_read(mst_card_entry *entry, mst_reader record, mst_error *error);
+void mst_entry_free(mst_card_entry *entry);
 
-const mst_pool_info *mst_entry_pool(const mst_entry *entry, const char *name); /* or NULL */
+const mst_pool_info *mst_entry_pool(const mst_card_entry *entry, const char *name); /* or NULL */
 
 /* The card of `count` records. */
 void mst_put_card(mst_buffer *buffer, const char *group, const mst_reader *records, size_t count);
 
 /* INVALID, saying how it is damaged. The caller frees the entries and their array. */
-muster_status mst_card_read(const char *card, mst_entry **entries, int *count, mst_error *error);
+muster_status mst_card_read(const char *card, mst_card_entry **entries, int *count,
+                            mst_error *error);
 
 #endif

@@ -32,6 +32,7 @@ void mst_loan_open(mst_loan *loan, mst_site *site, mst_lots *lots, bool layered)
     static const mst_port_ops ops = {.message = on_dial};
     *loan = (mst_loan){.site = site, .lots = lots, .ready = layered ? 0 : MST_ALL_LAYERS};
     mst_list_init(&loan->sources);
+    mst_list_init(&loan->pushes);
     mst_port_listen(&loan->listener, &ops, site->link);
     loan->terms = (mst_terms){.port = loan->listener.id, .layered = layered};
     if (site->settings->paths & MST_PATH_BIT(MST_MAPPED))

@@ -23,7 +23,7 @@ typedef struct mst_loan {
     mst_terms terms;
     mst_lots *lots; /* NULL: every pool that is not hidden */
     uint32_t ready;
-    mst_list sources;
+    mst_list sources, pushes;
 } mst_loan;
 
 /* The site must have its link. `lots` must last until it is revoked. */

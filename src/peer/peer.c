@@ -185,7 +185,7 @@ static void on_lost(mst_port *port, const mst_error *error)
 static muster_status make_contact(mst_peer *peer, int rank, mst_error *error)
 {
     static const mst_port_ops ops = {.message = on_welcome, .lost = on_lost};
-    const mst_entry *entry = &peer->entries[rank];
+    const mst_card_entry *entry = &peer->entries[rank];
     mst_conn *conn;
     if (mst_link_connect(peer->site->link, entry->address, &conn, error))
         return mst_peer_blame(peer, rank, error);
@@ -248,7 +248,7 @@ muster_status mst_peer_greet(mst_peer *peer, int rank, int size, mst_error *erro
 {
     mst_conn *conn;
     MST_TRY(mst_peer_reach(peer, rank % peer->size, &conn, error));
-    const mst_entry *entry = &peer->entries[rank % peer->size];
+    const mst_card_entry *entry = &peer->entries[rank % peer->size];
     for (size_t i = 0; i < entry->pool_count; i++)
         MST_TRY(greet_owners(peer, entry->pools[i].name, rank, size, error));
     return MUSTER_OK;
@@ -284,7 +284,7 @@ void mst_put_peer_json(mst_buffer *buffer, const mst_peer *peer)
     mst_put_json_string(buffer, peer->name);
     mst_put_text(buffer, ",\"size\":%d,\"ranks\":[", peer->size);
     for (int rank = 0; rank < peer->size; rank++) {
-        const mst_entry *entry = &peer->entries[rank];
+        const mst_card_entry *entry = &peer->entries[rank];
         mst_reach reach = mst_link_reach(peer->site->link, entry->address);
         mst_put_text(buffer, "%s{\"rank\":%d,\"state\":\"%s\",\"same_host\":%s,\"transport\":",
                      rank ? "," : "", rank, state_of(peer->contacts[rank]),

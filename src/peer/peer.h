@@ -11,7 +11,7 @@ typedef struct mst_peer {
     size_t references;
     char name[MST_NAME_MAX + 1];
     uint64_t card_hash;
-    mst_entry *entries;
+    mst_card_entry *entries;
     int size;
     bool own; /* our own group: a contact that is lost is tried again */
 

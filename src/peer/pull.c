@@ -233,6 +233,8 @@ static muster_status read_terms(mst_pull *pull, mst_message *message, mst_error 
         mst_run *from = &pull->flow->parts[i].run[MST_FROM];
         if (!from->ids)
             from->ids = mst_flow_keep(pull->flow, mst_get_u64s(&message->body, from->count));
+        if (!from->ids && !message->body.failed)
+            return mst_no_memory(error);
     }
     if (message->kind != MST_TERMS || message->body.failed)
         return mst_unexpected(message, error);
@@ -256,6 +258,7 @@ static void on_terms(mst_port *port, mst_message *message)
 void mst_pull_start_offered(mst_pull *pull, mst_conn *conn, uint64_t service, const char *ticket)
 {
     static const mst_port_ops ops = {.message = on_terms, .lost = on_lost};
+    pull->path = MST_PATHS;
     mst_buffer *body = mst_link_draft(pull->site->link);
     mst_put_string(body, ticket);
     mst_put_flow(body, pull->flow);

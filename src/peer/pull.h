@@ -21,7 +21,7 @@ struct mst_pull {
     /* For the paths. */
     mst_port port;
     mst_terms terms;
-    mst_path path;
+    mst_path path; /* MST_PATHS while it has none */
     const mst_path_ops *ops;
     bool may_move; /* not before the owner's first answer, where one is needed */
     bool moved, asked, answered, ended;

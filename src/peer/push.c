@@ -13,10 +13,13 @@ static void on_faults(mst_port *port, mst_message *message)
 static void on_lost(mst_port *port, const mst_error *result)
 {
     mst_push *push = MST_OWNER(port, mst_push, port);
+    mst_list_remove(&push->of_loan);
+    if (push->path == MST_PATHS && result->status == MUSTER_OK)
+        push->path = MST_MAPPED;
     push->done(push, result);
 }
 
-void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, const mst_loan *loan,
+void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, mst_loan *loan,
                     const char *ticket)
 {
     static const mst_port_ops ops = {.message = on_faults, .lost = on_lost};
@@ -24,11 +27,22 @@ void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, const mst_
     mst_put_string(body, ticket);
     mst_put_terms(body, &loan->terms);
     mst_put_flow(body, push->flow);
+    push->path = MST_PATHS;
+    mst_list_append(&loan->pushes, &push->of_loan);
     mst_port_tie(&push->port, &ops, conn);
     mst_port_dial(&push->port, service, &mst_group_gone, MST_PUSH, body);
 }
 
 void mst_push_stop(mst_push *push, const mst_error *why)
 {
+    mst_list_remove(&push->of_loan);
     mst_port_close(&push->port, why);
+}
+
+void mst_pushes_note_path(mst_loan *loan, const mst_conn *conn, mst_path path)
+{
+    MST_LIST_EACH (node, &loan->pushes) {
+        mst_push *push = MST_OWNER(node, mst_push, of_loan);
+        push->path = push->port.conn == conn ? path : push->path;
+    }
 }

@@ -7,14 +7,19 @@
 typedef struct mst_push {
     mst_flow *flow; /* not planned; it is itemized if only some blocks failed */
     void (*done)(struct mst_push *push, const mst_error *result);
+    mst_path path; /* that the reader takes, as far as can be told; or MST_PATHS */
     mst_port port;
+    mst_list of_loan;
 } mst_push;
 
 /* `ticket` may be NULL. */
-void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, const mst_loan *loan,
+void mst_push_start(mst_push *push, mst_conn *conn, uint64_t service, mst_loan *loan,
                     const char *ticket);
 
 /* `done` does not run. Only revoking the loan makes sure that no more is read. */
 void mst_push_stop(mst_push *push, const mst_error *why);
+
+/* A reader has asked the loan for a path. One that maps it need not. */
+void mst_pushes_note_path(mst_loan *loan, const mst_conn *conn, mst_path path);
 
 #endif

@@ -61,8 +61,10 @@ static void on_offered(mst_ticket_waiter *waiter, mst_offer *offer, const mst_er
 {
     guest *self = MST_OWNER(waiter, guest, waiter);
     mst_error error;
-    if (offer && send_terms(self, &offer->loan, &error))
+    if (offer && send_terms(self, &offer->loan, &error)) {
+        offer->loan.site->stats.messages_refused++;
         refusal = &error;
+    }
     dismiss(self, refusal);
 }
 

@@ -83,6 +83,8 @@ void mst_site_free(mst_site *site)
     MST_LIST_EACH (node, &site->pools)
         mst_pool_destroy(MST_OWNER(node, muster_pool, node));
     mst_tiers_free(&site->tiers);
+    mst_trace_close(site->trace);
+    mst_stats_free(&site->stats);
     mst_board_free(&site->board);
     mst_map_free(&site->claims);
 }

@@ -2,6 +2,7 @@
 #ifndef MST_SITE_H
 #define MST_SITE_H
 
+#include "base/trace.h"
 #include "copy/flow.h"
 #include "link/link.h"
 #include "peer/board.h"
@@ -10,6 +11,7 @@ typedef struct mst_site {
     mst_loop *loop;
     const mst_settings *settings;
     mst_stats stats;
+    mst_trace *trace; /* NULL without MUSTER_TRACE */
     mst_tiers tiers;
     mst_link *link; /* NULL until mst_site_link */
 

@@ -6,6 +6,7 @@
 #include "link/rdma.h"
 #include "peer/path.h"
 #include "peer/protocol.h"
+#include "peer/push.h"
 
 typedef struct source {
     mst_site *site;
@@ -170,6 +171,7 @@ static muster_status settle_path(source *self, uint32_t asked, mst_error *error)
         return mst_fail(error, MUSTER_ERR_UNSUPPORTED,
                         "it cannot serve the path that was asked for: see MUSTER_PATHS");
     self->path = (mst_path)asked;
+    mst_pushes_note_path(self->loan, conn, self->path);
     return MUSTER_OK;
 }
 

@@ -223,7 +223,9 @@ static muster_status place_bid(mst_tickets *tickets, mst_message *message, mst_e
     }
     *self = (bid){.ticket = ticket,
                   .final = flags & MST_BID_FINAL,
-                  .waiter = {on_bid_offered, flags & MST_BID_READS, flags & MST_BID_WRITES}};
+                  .waiter = {.offered = on_bid_offered,
+                             .reads = flags & MST_BID_READS,
+                             .writes = flags & MST_BID_WRITES}};
     mst_port_accept(&self->port, &ops, message);
     mst_list_append(&ticket->bids, &self->node);
     if (self->final) {

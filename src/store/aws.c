@@ -1,6 +1,7 @@
 #include "store/aws.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,17 @@ enum {
     REGION_MAX = 64
 };
 
-/* ---- Variables and files. A value that is empty, or lacks memory, is NULL -------------------- */
+/* ---- Variables and files. A value that is empty is NULL -------------------------------------- */
+
+/* Whether some value could not be read for a lack of memory or descriptors. It must not pass for
+ * one that is not set, or requests would go to another endpoint, or under other keys. */
+static _Thread_local bool starved;
+
+static char *kept(char *copy)
+{
+    starved |= !copy;
+    return copy;
+}
 
 static char *trim(char *text)
 {
@@ -34,7 +45,7 @@ static char *trim(char *text)
 
 static char *copy_of(const char *text)
 {
-    char *whole = text ? strdup(text) : NULL, *value = whole ? trim(whole) : NULL;
+    char *whole = text ? kept(strdup(text)) : NULL, *value = whole ? trim(whole) : NULL;
     if (value && *value)
         return memmove(whole, value, strlen(value) + 1);
     free(whole);
@@ -56,7 +67,7 @@ static char *file_named(const char *name, const char *at_home)
     mst_buffer whole = {0};
     mst_put_text(&whole, "%s/%s", home, path ? path + 2 : at_home);
     free(path);
-    return mst_buffer_take(&whole);
+    return kept(mst_buffer_take(&whole));
 }
 
 /* "[name]", or in the config file "[profile name]". */
@@ -82,6 +93,7 @@ static char *value_in(char *text)
 static char *in_file(const char *path, const char *profile, const char *key)
 {
     FILE *file = path ? fopen(path, "re") : NULL;
+    starved |= path && !file && (errno == ENOMEM || errno == EMFILE || errno == ENFILE);
     char *line = NULL, *value = NULL;
     bool within = false;
     for (size_t room = 0; file && getline(&line, &room, file) >= 0;) {
@@ -95,9 +107,10 @@ static char *in_file(const char *path, const char *profile, const char *key)
             if (key && strcasecmp(trim(text), key) != 0)
                 continue;
             free(value);
-            value = key ? value_in(text + name + 1) : strdup(profile);
+            value = key ? value_in(text + name + 1) : kept(strdup(profile));
         }
     }
+    starved |= file && !feof(file) && errno == ENOMEM;
     if (file)
         fclose(file);
     free(line);
@@ -180,8 +193,9 @@ bool mst_aws_refresh(mst_aws *aws)
     if (!aws->from_files)
         return false;
     mst_error ignored;
+    starved = false;
     mst_credentials fresh = credentials_in_files(aws), old = aws->credentials;
-    bool changed = fresh.key_id && check_credentials(&fresh, &ignored) == MUSTER_OK &&
+    bool changed = !starved && fresh.key_id && check_credentials(&fresh, &ignored) == MUSTER_OK &&
                    !(same(fresh.key_id, old.key_id) && same(fresh.secret, old.secret) &&
                      same(fresh.token, old.token));
     if (changed)
@@ -259,12 +273,12 @@ static muster_status read_attempts(mst_aws *aws, const mst_url *url, mst_error *
     return status;
 }
 
-muster_status mst_aws_read(mst_aws *aws, const mst_url *url, mst_error *error)
+static muster_status read_all(mst_aws *aws, const mst_url *url, mst_error *error)
 {
-    *aws =
-        (mst_aws){.profile = url->profile ? strdup(url->profile) : variable("AWS_PROFILE", NULL),
-                  .credentials_file = file_named("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
-                  .config_file = file_named("AWS_CONFIG_FILE", ".aws/config")};
+    *aws = (mst_aws){
+        .profile = url->profile ? kept(strdup(url->profile)) : variable("AWS_PROFILE", NULL),
+        .credentials_file = file_named("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+        .config_file = file_named("AWS_CONFIG_FILE", ".aws/config")};
     if (!aws->profile && !(aws->profile = strdup("default")))
         return mst_no_memory(error);
     aws->region = setting(aws, url->region, "AWS_REGION", "AWS_DEFAULT_REGION", "region");
@@ -277,6 +291,13 @@ muster_status mst_aws_read(mst_aws *aws, const mst_url *url, mst_error *error)
     MST_TRY(read_attempts(aws, url, error));
     MST_TRY(read_credentials(aws, url, error));
     return read_address(aws, url, error);
+}
+
+muster_status mst_aws_read(mst_aws *aws, const mst_url *url, mst_error *error)
+{
+    starved = false;
+    muster_status status = read_all(aws, url, error);
+    return starved ? mst_fail(error, MUSTER_ERR_RESOURCE, "out of memory or descriptors") : status;
 }
 
 void mst_aws_free(mst_aws *aws)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/mkdir.h"
 #include "store/ledger.h"
 
 enum {
@@ -107,7 +108,7 @@ static int create_draft(const directory *self, const char *path, draft *file)
     int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
     if ((file->fd = open(file->path, flags, self->ledger.file_mode)) < 0 && errno == ENOENT) {
         file->path[folder] = '\0';
-        int failure = mst_folder_make(file->path, self->folder_mode);
+        int failure = mst_mkdirs(file->path, self->folder_mode);
         file->path[folder] = '/';
         if (failure)
             return failure;
@@ -124,7 +125,7 @@ static int begin_draft(directory *self, mst_errand *errand, const char *path, dr
 {
     mst_book book;
     int failure = mst_ledger_make_room(&self->ledger, errand->room, &errand->abandoned, &book);
-    if (failure == ENOENT && !(failure = mst_folder_make(self->root, self->folder_mode)))
+    if (failure == ENOENT && !(failure = mst_mkdirs(self->root, self->folder_mode)))
         failure = mst_ledger_make_room(&self->ledger, errand->room, &errand->abandoned, &book);
     if (!failure)
         failure = create_draft(self, path, file);
@@ -244,7 +245,7 @@ static size_t window(const mst_store *store, uint64_t bytes)
 static muster_status find_root(directory *self, mst_error *error)
 {
     const mst_url *url = &self->store.url;
-    int failure = url->create && !url->read_only ? mst_folder_make(url->path, 0700) : 0;
+    int failure = url->create && !url->read_only ? mst_mkdirs(url->path, 0700) : 0;
     if (failure)
         return mst_fail(error, mst_status_of_errno(failure), "cannot make the directory %s: %s",
                         url->path, strerror(failure));

@@ -20,21 +20,6 @@ char *mst_folder_path(char path[PATH_MAX], const char *root, const char *name)
     return path;
 }
 
-int mst_folder_make(const char *path, mode_t mode)
-{
-    if (mkdir(path, mode) == 0 || errno == EEXIST)
-        return 0;
-    const char *slash = strrchr(path, '/');
-    if (errno != ENOENT || !slash || slash == path)
-        return errno;
-    char parent[PATH_MAX];
-    snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-    int failure = mst_folder_make(parent, mode);
-    if (failure)
-        return failure;
-    return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : errno;
-}
-
 /* The kernel's own time for a file is too coarse to tell what was used last. Only a file's owner
  * may set another. */
 void mst_file_mark_used(int fd)

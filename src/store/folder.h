@@ -13,9 +13,6 @@
 /* `root` and `name`, which together are known to fit. Returns `path`. */
 char *mst_folder_path(char path[PATH_MAX], const char *root, const char *name);
 
-/* Makes a directory, and those above it. */
-int mst_folder_make(const char *path, mode_t mode);
-
 /* Appends the names in a folder of the store that can be at that `depth`, as mst_listed_name.
  * Among objects, if `unfinished` is not NULL, it removes the files of writers that have died and
  * adds the bytes of the others to it. */

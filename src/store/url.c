@@ -111,6 +111,8 @@ static muster_status take_option(mst_url *url, char *value, mst_error *error)
             continue;
         if (option->parse(value ? value : "", (char *)url + option->offset))
             return MUSTER_OK;
+        if (option->parse == parse_text && value && *value)
+            return mst_no_memory(error);
         return mst_fail(error, MUSTER_ERR_INVALID, "%s is \"%s\": expected %s", option->name,
                         value ? value : "", option->expected);
     }

@@ -23,7 +23,7 @@ muster_status muster_barrier_lead(muster *worker, const muster_barrier_params *p
 {
     MST_REQUIRE(request);
     *request = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(params);
     return start(worker, mst_barrier_lead, params, request);
 }
@@ -33,7 +33,7 @@ muster_status muster_barrier_join(muster *worker, const muster_barrier_params *p
 {
     MST_REQUIRE(request);
     *request = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(params);
     return start(worker, mst_barrier_join, params, request);
 }
@@ -42,7 +42,7 @@ muster_status muster_barrier_clear(muster *worker, const char *id, const muster_
 {
     mst_error *error = mst_thread_error();
     int64_t ms;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_TRY(mst_timeout_from(options, worker->settings.timeout_ms, &ms, error));
     mst_loop_enter(worker->loop);
     muster_status status = mst_barrier_clear(worker->meet, id, mst_deadline(ms), error);

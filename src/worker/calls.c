@@ -57,7 +57,7 @@ static muster_status submit_and_wait(muster_group *group, mst_call *call,
     do {                                                                                           \
         MST_REQUIRE(request);                                                                      \
         *(request) = NULL;                                                                         \
-        MST_REQUIRE(group);                                                                        \
+        MST_REQUIRE_OWN(group);                                                                    \
     } while (0)
 
 static muster_status transfer(muster_group *group, mst_call_kind kind, const char *peer,
@@ -121,7 +121,7 @@ muster_status muster_connect(muster_group *group, const char *peer, const char *
 
 muster_status muster_disconnect(muster_group *group, const char *peer)
 {
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     return submit_and_wait(group, &(mst_call){.kind = MST_CALL_DISCONNECT, .peer = peer}, NULL,
                            NULL);
 }
@@ -130,14 +130,14 @@ muster_status muster_group_card(muster_group *group, const muster_options *optio
 {
     if (card)
         *card = NULL;
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     MST_TRY(submit_and_wait(group, &(mst_call){.kind = MST_CALL_CARD}, options, card));
     return card && *card ? MUSTER_OK : mst_no_memory(mst_thread_error());
 }
 
 muster_status muster_publish(muster_group *group, const muster_options *options)
 {
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     return submit_and_wait(group, &(mst_call){.kind = MST_CALL_PUBLISH}, options, NULL);
 }
 

@@ -156,6 +156,8 @@ muster_status mst_found(mst_founding *founding, muster_group **group, mst_error 
     mst_generation_release(founding->generation);
     if (founding->channel)
         founding->channel->ops->destroy(founding->channel);
+    if (status == MUSTER_OK && (founding->size > 1 || mst_list_empty(&worker->groups)))
+        mst_trace_name_process(worker->site.trace, founding->name, founding->rank);
     if (status == MUSTER_OK)
         mst_list_append(&worker->groups, &founding->group->node);
     else

@@ -88,7 +88,7 @@ muster_status muster_group_from_allgather(muster *worker, int rank, int size,
 {
     MST_REQUIRE(group);
     *group = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(gather);
     if (rank < 0 || rank >= size)
         return mst_fail(mst_thread_error(), MUSTER_ERR_INVALID, "rank %d is not among %d ranks",
@@ -104,7 +104,7 @@ muster_status muster_group_from_allgather(muster *worker, int rank, int size,
 
 void muster_group_destroy(muster_group *group)
 {
-    if (!group)
+    if (!MST_IS_OWN(group))
         return;
     mst_loop *loop = group->site->loop;
     mst_loop_enter(loop);
@@ -124,7 +124,7 @@ int muster_group_size(const muster_group *group)
 
 muster_status muster_drive(muster_group *group)
 {
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     mst_loop_enter(group->site->loop);
     muster_status status = mst_driven_drive(group, mst_thread_error());
     mst_loop_leave(group->site->loop);
@@ -133,7 +133,7 @@ muster_status muster_drive(muster_group *group)
 
 muster_status muster_serve(muster_group *group, int64_t timeout_ms)
 {
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     MST_TRY(mst_timeout_check(timeout_ms, mst_thread_error()));
     mst_loop_enter(group->site->loop);
     muster_status status = mst_driven_serve(group, mst_deadline(timeout_ms), mst_thread_error());

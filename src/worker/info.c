@@ -87,7 +87,7 @@ muster_status muster_info(muster *worker, muster_format format, char **text)
 {
     MST_REQUIRE(text);
     *text = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_TRY(mst_format_check(format, mst_thread_error()));
     facts found = {.settings = &worker->settings};
     if (mst_etcd_setup_read(&found.setup, found.settings, &found.fault) != MUSTER_OK)

@@ -20,7 +20,7 @@ muster_status muster_layers_ready(muster_request *request, uint32_t layers,
 {
     mst_error *error = mst_thread_error();
     muster_options own;
-    MST_REQUIRE(request);
+    MST_REQUIRE_OWN(request);
     MST_TRY(read_options(options, &own, error));
     mst_loop_enter(request->home->loop);
     muster_status status;
@@ -59,7 +59,7 @@ muster_status muster_layers_wait(muster_request *request, uint32_t layers,
 {
     landing self = {.request = request, .layers = layers, .error = mst_thread_error()};
     muster_options own;
-    MST_REQUIRE(request);
+    MST_REQUIRE_OWN(request);
     MST_TRY(read_options(options, &own, self.error));
     mst_loop_enter(request->home->loop);
     mst_loop_wait(request->home->loop, has_landed, &self, mst_deadline(own.timeout_ms));

@@ -35,7 +35,7 @@ muster_status muster_pool_create(muster *worker, const muster_pool_params *param
     mst_error *error = mst_thread_error();
     MST_REQUIRE(pool);
     *pool = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(params);
     muster_pool_params copy;
     muster_pool *made;
@@ -58,6 +58,7 @@ muster_status muster_pool_destroy(muster_pool *pool)
 {
     if (!pool)
         return MUSTER_OK;
+    MST_REQUIRE_OWN(pool);
     muster *worker = pool->worker;
     mst_loop_enter(worker->loop);
     muster_status status = mst_site_remove_pool(&worker->site, pool, mst_thread_error());

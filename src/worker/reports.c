@@ -31,7 +31,7 @@ static void put_requests(mst_buffer *text, const uint64_t finished[MST_STATUS_CO
 
 muster_status muster_stats(muster *worker, char **json)
 {
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(json);
     const mst_stats *stats = &worker->site.stats;
     mst_buffer text = {0};
@@ -45,6 +45,8 @@ muster_status muster_stats(muster *worker, char **json)
                  ",\"gpu_launches\":%" PRIu64 ",\"staging_peak\":%" PRIu64,
                  stats->bytes_put, stats->bytes_got, stats->disk_reads, stats->disk_writes,
                  stats->gpu_launches, stats->staging_peak);
+    mst_put_text(&text, ",\"peers\":");
+    mst_put_peer_stats(&text, stats);
     put_requests(&text, worker->requests.finished);
     mst_put_text(&text,
                  ",\"rounds\":{\"mpi\":%" PRIu64 ",\"ucx\":%" PRIu64 "}"
@@ -58,7 +60,7 @@ muster_status muster_stats(muster *worker, char **json)
 
 bool muster_connected(const muster_group *group, const char *peer)
 {
-    if (!group || !peer)
+    if (!MST_IS_OWN(group) || !peer)
         return false;
     mst_loop_enter(group->site->loop);
     const mst_peer *found = mst_directory_find(&group->directory, peer);
@@ -71,7 +73,7 @@ muster_status muster_peer_info(const muster_group *group, const char *peer, char
 {
     MST_REQUIRE(json);
     *json = NULL;
-    MST_REQUIRE(group);
+    MST_REQUIRE_OWN(group);
     MST_REQUIRE(peer);
     mst_buffer text = {0};
     mst_loop_enter(group->site->loop);

@@ -4,7 +4,7 @@
 
 muster_status muster_wait(muster_request *request, int64_t timeout_ms)
 {
-    MST_REQUIRE(request);
+    MST_REQUIRE_OWN(request);
     MST_TRY(mst_timeout_check(timeout_ms, mst_thread_error()));
     if (request->status == MUSTER_PENDING) {
         mst_loop *loop = request->home->loop;
@@ -18,7 +18,7 @@ muster_status muster_wait(muster_request *request, int64_t timeout_ms)
 
 void muster_cancel(muster_request *request)
 {
-    if (!request)
+    if (!MST_IS_OWN(request))
         return;
     mst_loop_enter(request->home->loop);
     if (request->ops)
@@ -29,7 +29,7 @@ void muster_cancel(muster_request *request)
 muster_status muster_extend(muster_request *request, int64_t timeout_ms)
 {
     mst_error *error = mst_thread_error();
-    MST_REQUIRE(request);
+    MST_REQUIRE_OWN(request);
     MST_TRY(mst_timeout_check(timeout_ms, error));
     mst_loop_enter(request->home->loop);
     muster_status status =
@@ -41,7 +41,7 @@ muster_status muster_extend(muster_request *request, int64_t timeout_ms)
 
 void muster_request_free(muster_request *request)
 {
-    if (!request)
+    if (!MST_IS_OWN(request))
         return;
     mst_loop *loop = request->home->loop;
     mst_loop_enter(loop);
@@ -110,12 +110,12 @@ size_t muster_request_members(const muster_request *request, const muster_member
 
 int muster_fd(muster *worker)
 {
-    return worker ? worker->requests.fd : -1;
+    return MST_IS_OWN(worker) ? worker->requests.fd : -1;
 }
 
 size_t muster_finished(muster *worker, muster_request **requests, size_t room)
 {
-    if (!worker || !requests)
+    if (!MST_IS_OWN(worker) || !requests)
         return 0;
     mst_loop_enter(worker->loop);
     size_t count = mst_requests_dequeue(&worker->requests, requests, room);

@@ -11,7 +11,7 @@ muster_status muster_roster_join(muster *worker, const muster_roster_params *par
     muster_roster_params own;
     MST_REQUIRE(roster);
     *roster = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(params);
     MST_TRY(mst_params_copy(&own, sizeof own, params, "muster_roster_params", error));
     mst_loop_enter(worker->loop);
@@ -24,7 +24,7 @@ muster_status muster_roster_next(muster_roster *roster, const char *data, int64_
                                  const muster_view **view)
 {
     mst_error *error = mst_thread_error();
-    MST_REQUIRE(roster);
+    MST_REQUIRE_OWN(roster);
     MST_REQUIRE(view);
     MST_TRY(mst_timeout_check(timeout_ms, error));
     MST_TRY(mst_payload_check(&data, error));
@@ -51,13 +51,13 @@ static muster_status finish(muster_roster *roster, const char *failure)
 
 muster_status muster_roster_finish(muster_roster *roster)
 {
-    MST_REQUIRE(roster);
+    MST_REQUIRE_OWN(roster);
     return finish(roster, NULL);
 }
 
 muster_status muster_roster_abort(muster_roster *roster, const char *reason)
 {
-    MST_REQUIRE(roster);
+    MST_REQUIRE_OWN(roster);
     MST_REQUIRE(reason);
     mst_error cut; /* to what an error can hold */
     mst_error_set(&cut, MUSTER_ERR_ABORTED, "%s", reason);
@@ -66,7 +66,7 @@ muster_status muster_roster_abort(muster_roster *roster, const char *reason)
 
 void muster_roster_leave(muster_roster *roster)
 {
-    if (!roster)
+    if (!MST_IS_OWN(roster))
         return;
     mst_loop *loop = roster->meet->loop;
     mst_loop_enter(loop);

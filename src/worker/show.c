@@ -28,7 +28,7 @@ muster_status muster_barrier_show(muster *worker, const char *id, muster_format 
 {
     MST_REQUIRE(text);
     *text = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     return show(worker, mst_barrier_show, id, format, options, text);
 }
 
@@ -37,6 +37,6 @@ muster_status muster_roster_show(muster *worker, const char *id, muster_format f
 {
     MST_REQUIRE(text);
     *text = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     return show(worker, mst_roster_show, id, format, options, text);
 }

@@ -8,7 +8,7 @@
 muster_status muster_store_open(muster *worker, const char *name, const char *url)
 {
     mst_error *error = mst_thread_error(), absent;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(url);
     mst_store *store, *rival;
     MST_TRY(mst_store_open(&worker->site.tiers, name, url, &store, error));
@@ -26,7 +26,7 @@ muster_status muster_store_open(muster *worker, const char *name, const char *ur
 muster_status muster_store_close(muster *worker, const char *name)
 {
     mst_error *error = mst_thread_error();
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(name);
     mst_store *store;
     mst_loop_enter(worker->loop);
@@ -76,7 +76,7 @@ static muster_status leave(mst_store *store, const char *object, muster_status s
 muster_status muster_store_list(muster *worker, const char *store, muster_object_fn *visit,
                                 void *user, const muster_options *options)
 {
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(visit);
     mst_store *found;
     int64_t timeout_ms;
@@ -89,7 +89,7 @@ muster_status muster_store_verify(muster *worker, const char *store, const char 
 {
     if (json)
         *json = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(object);
     mst_store *found;
     int64_t timeout_ms;
@@ -111,7 +111,7 @@ muster_status muster_store_verify(muster *worker, const char *store, const char 
 muster_status muster_store_delete(muster *worker, const char *store, const char *object,
                                   const muster_options *options)
 {
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(object);
     mst_store *found;
     int64_t timeout_ms;

@@ -36,7 +36,7 @@ muster_status muster_group_from_view(muster *worker, const muster_view *view, co
 {
     MST_REQUIRE(group);
     *group = NULL;
-    MST_REQUIRE(worker);
+    MST_REQUIRE_OWN(worker);
     MST_REQUIRE(view);
     viewing self = {.founding = {worker, name, .exchange = exchange}};
     mst_loop_enter(worker->loop);

@@ -4,6 +4,7 @@
 
 #include "config.h"
 #include "group/group.h"
+#include "meet/roster.h"
 
 const char *muster_version(void)
 {
@@ -21,6 +22,8 @@ static muster_status start(muster *worker, const char *const *settings, mst_erro
     MST_TRY(mst_loop_create(&worker->settings.progress_cpus, &worker->loop, error));
     mst_site_init(&worker->site, worker->loop, &worker->settings);
     mst_list_init(&worker->groups);
+    if (worker->settings.trace)
+        MST_TRY(mst_trace_open(worker->loop, worker->settings.trace, &worker->site.trace, error));
     MST_TRY(mst_requests_init(&worker->requests, worker->loop, error));
     return mst_meet_create(&worker->requests, &worker->settings, &worker->meet, error);
 }
@@ -52,7 +55,7 @@ static void stop(muster *worker)
 
 void muster_close(muster *worker)
 {
-    if (!worker)
+    if (!worker || (worker->loop && !MST_IS_OWN(worker)))
         return;
     if (worker->loop)
         stop(worker);
@@ -60,4 +63,31 @@ void muster_close(muster *worker)
     mst_requests_free(&worker->requests);
     mst_settings_free(&worker->settings);
     free(worker);
+}
+
+/* ---- Handles --------------------------------------------------------------------------------- */
+
+mst_loop *mst_loop_of_worker(const muster *worker)
+{
+    return worker->loop;
+}
+
+mst_loop *mst_loop_of_request(const muster_request *request)
+{
+    return request->home->loop;
+}
+
+mst_loop *mst_loop_of_roster(const muster_roster *roster)
+{
+    return roster->meet->loop;
+}
+
+mst_loop *mst_loop_of_pool(const muster_pool *pool)
+{
+    return pool->worker->loop;
+}
+
+mst_loop *mst_loop_of_group(const muster_group *group)
+{
+    return group->site->loop;
 }

@@ -24,4 +24,28 @@ struct muster {
                             #argument);                                                            \
     } while (0)
 
+/* The same for a handle, which must also be this process's own and not a parent's. */
+#define MST_REQUIRE_OWN(handle)                                                                    \
+    do {                                                                                           \
+        MST_REQUIRE(handle);                                                                       \
+        MST_TRY(mst_loop_check(MST_LOOP_OF(handle)));                                              \
+    } while (0)
+
+/* For calls that have no status to give. */
+#define MST_IS_OWN(handle) ((handle) && mst_loop_check(MST_LOOP_OF(handle)) == MUSTER_OK)
+
+#define MST_LOOP_OF(handle)                                                                        \
+    _Generic((handle), muster *                                                                    \
+             : mst_loop_of_worker, muster_request *                                                \
+             : mst_loop_of_request, muster_roster *                                                \
+             : mst_loop_of_roster, muster_pool *                                                   \
+             : mst_loop_of_pool, default                                                           \
+             : mst_loop_of_group)(handle)
+
+mst_loop *mst_loop_of_worker(const muster *worker);
+mst_loop *mst_loop_of_request(const muster_request *request);
+mst_loop *mst_loop_of_roster(const muster_roster *roster);
+mst_loop *mst_loop_of_pool(const muster_pool *pool);
+mst_loop *mst_loop_of_group(const muster_group *group);
+
 #endif

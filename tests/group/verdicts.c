@@ -138,7 +138,7 @@ static void a_late_rank_is_named_and_finds_the_group_usable(void)
     PLAIN_CACHE(team, 1);
     expect_usable(team);
     if (team->rank != 2)
-        fails(MUSTER_ERR_IN_DOUBT, "rank 2 has not submitted it (its last was #0)", muster_copy,
+        fails(MUSTER_ERR_IN_DOUBT, "rank 2 has not submitted it (its last was #0, ", muster_copy,
               team->group, MOVE(KV(0), KV(1)), 1, OPTIONS(.timeout_ms = 200));
     job_sync();
     if (team->rank == 2)

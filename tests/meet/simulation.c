@@ -63,7 +63,7 @@ static int roll(int sides)
 
 static int size_for(int members)
 {
-    const mst_terms *terms = &world.rules.terms;
+    const mst_roster_terms *terms = &world.rules.terms;
     int size = MST_MIN(members, (int)terms->max);
     size -= size % (int)terms->multiple_of;
     return size >= (int)terms->min ? size : 0;
@@ -347,7 +347,7 @@ static void begin(uint64_t seed)
 {
     world = (struct world){.seed = seed, .dice = seed, .now = MST_SECOND};
     model_init(&world.etcd, BASE MST_ROLL_STATE);
-    mst_terms *terms = &world.rules.terms;
+    mst_roster_terms *terms = &world.rules.terms;
     terms->multiple_of = roll(4) ? 1 : 2;
     terms->min = (uint32_t)(1 + roll(3));
     terms->max = terms->min + terms->multiple_of - 1 + (uint32_t)roll(4);

@@ -288,7 +288,30 @@ static void one_readers_fault_does_not_stall_another(void)
     eventually(job_is_idle());
 }
 
+/* Rank 0 wakes to two events. The first has it write to the dead rank, whose own event UCX then
+ * finds on an endpoint that it has closed. */
+static void a_death_behind_a_message_to_pass_on_is_no_crash(void)
+{
+    side *team = side_open("team", 0, 3);
+    PLAIN_CACHE(team, 1);
+    muster_request *offers[4];
+    for (int i = 0; i < 4; i++)
+        expect_ok(muster_offer(team->group, (char[]){(char)('a' + i), '\0'}, &(muster_blocks)KV(0),
+                               1, NULL, &offers[i]));
+    succeeds(muster_copy, team->group, NULL, 0, NULL);
+    job_sync();
+    if (job.rank == 1) {
+        job_stop(0);
+        for (int i = 3; i >= 0; i--)
+            muster_cancel(offers[i]);
+        job_kill(2);
+        job_resume(0);
+    }
+    expect_end(offers[0], MUSTER_ERR_MEMBER_LOST, "rank 2");
+}
+
 const scene scenes[] = {
+    SCENE(a_death_behind_a_message_to_pass_on_is_no_crash, 3, FIXED | NO_MPI),
     SCENE(canceled_blocks_stay_as_the_caller_leaves_them, 2, EACH_PATH | FIXED | NO_MPI),
     SCENE(a_withdrawn_offer_is_not_written_by_a_resumed_sender, 2, EACH_PATH | FIXED | NO_MPI),
     SCENE(a_read_that_outlasts_its_offer_is_not_good, 2, EACH_PATH | FIXED | NO_MPI),

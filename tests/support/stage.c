@@ -1,6 +1,8 @@
 #include "support/stage.h"
 
+#include <fcntl.h>
 #include <mpi.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -12,6 +14,7 @@
 
 enum {
     PATHS = 4,
+    HOSTS = 4,
     TAKES_MAX = 256,
     RANKS_MAX = 32,
     FORKED_LEAST = 2
@@ -43,6 +46,17 @@ static struct take {
     char name[128];
 } takes[TAKES_MAX];
 
+/* Under hosts.sh, each rank has the network and the shared memory of a host of its own. */
+static void move_to_host(void)
+{
+    for (const char *kind = "net\0ipc\0"; getenv("TEST_HOSTS") && *kind; kind += strlen(kind) + 1) {
+        char path[64];
+        snprintf(path, sizeof path, "/run/hosts/host%d.%s", job.rank % HOSTS, kind);
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+        expect(setns(fd, 0) == 0 && close(fd) == 0);
+    }
+}
+
 static pid_t start_rank(const scene *its)
 {
     fflush(NULL);
@@ -52,6 +66,7 @@ static pid_t start_rank(const scene *its)
         return pid;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(STDERR_FILENO, STDOUT_FILENO); /* UCX logs there */
+    move_to_host();
     stage_play(its, false);
     exit(EXIT_SUCCESS);
 }

@@ -1,19 +1,8 @@
 /* The worker as a guest in a program: its life, its counters, and calls that are made wrongly. */
-#include <dirent.h>
 #include <stdlib.h>
 
 #include "support/cache.h"
-
-static int entries_in(const char *folder)
-{
-    int count = 0;
-    DIR *listing = opendir(folder);
-    expect(listing);
-    while (readdir(listing))
-        count++;
-    closedir(listing);
-    return count;
-}
+#include "support/meter.h"
 
 static void it_sleeps_while_connected_and_while_an_offer_waits(void)
 {
@@ -60,11 +49,11 @@ static void use_and_close(void)
 static void closing_gives_back_threads_and_descriptors(void)
 {
     use_and_close();
-    int threads = entries_in("/proc/self/task"), descriptors = entries_in("/proc/self/fd");
+    holdings before = holdings_now();
     use_and_close();
     use_and_close();
-    eventually(entries_in("/proc/self/task") <= threads);
-    expect(entries_in("/proc/self/fd") <= descriptors);
+    eventually(holdings_now().threads <= before.threads);
+    expect(holdings_now().descriptors <= before.descriptors);
 }
 
 static void null_arguments_are_named(void)
