@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests \
+OWN_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src
+AM_CPPFLAGS = $(OWN_CPPFLAGS) -I$(srcdir)/tests \
     $(MPI_CFLAGS) $(UCX_CFLAGS) $(CURL_CFLAGS) $(CJSON_CFLAGS) $(XXHASH_CFLAGS) $(URING_CFLAGS) \
     $(CUDA_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = $(MUSTER_CFLAGS)

@@ -10,6 +10,7 @@
  *    rank. It fails at once only where it could not take its turn (a NULL group, say).
  *  - Ranks learn of a result at different moments. To run one operation behind another, use
  *    `after`; never let a poll decide when to make a collective call.
+ *  - Handles do not work in a forked child: calls on them are INVALID, or do nothing.
  *  - Names are UTF-8 of 1 to 255 bytes, without control characters.
  */
 #ifndef MUSTER_H

@@ -9,4 +9,5 @@ for program in peer/{connect,transfers,offers,layers,reshard}; do
     done
 done
 on_ranks 2 peer/transfers --mpi-funneled
+on_ranks 2 peer/teardown --mpi
 finish

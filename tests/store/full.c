@@ -1,5 +1,6 @@
 /* A disk that fills up. full.sh gives these scenes a small one. */
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "support/keyed.h"
@@ -82,7 +83,9 @@ static void a_disk_pool_has_its_space_from_the_start(void)
     muster_pool *pool;
     expect_status(muster_pool_create(team->worker, &params, &pool), MUSTER_ERR_RESOURCE);
     expect_text(muster_error(), "No space left");
-    fill_up((1 << 20) - 4096);
+    struct statvfs space;
+    expect(statvfs(job_folder(), &space) == 0);
+    fill_up(space.f_bavail * space.f_frsize);
     muster_move move = {cache_all(&kv), cache_all(&kv)};
     move.to.pool = "disk";
     succeeds(muster_copy, team->group, &move, 1, NULL);

@@ -86,8 +86,10 @@ static bool visit_token(const cache *self, uint32_t layer, uint64_t token, uint6
 
 void cache_fill_layer(const cache *self, uint32_t layer, uint64_t salt)
 {
+    job_note_order();
     for (uint64_t token = 0; token < self->params.blocks * self->params.tokens; token++)
         visit_token(self, layer, token, salt, token, true);
+    job_note_order();
 }
 
 void cache_fill(cache *self, uint64_t salt)
@@ -102,11 +104,13 @@ bool cache_has_tokens(const cache *self, uint32_t layer, uint64_t token, uint64_
 {
     uint32_t first = layer == EVERY_LAYER ? 0 : layer;
     uint32_t end = layer == EVERY_LAYER ? self->params.layers : layer + 1;
-    for (layer = first; layer < end; layer++)
-        for (uint64_t i = 0; i < count; i++)
-            if (!visit_token(self, layer, token + i, salt, origin + i, false))
-                return false;
-    return true;
+    bool has = true;
+    job_note_order();
+    for (layer = first; has && layer < end; layer++)
+        for (uint64_t i = 0; has && i < count; i++)
+            has = visit_token(self, layer, token + i, salt, origin + i, false);
+    job_note_order();
+    return has;
 }
 
 bool cache_has_block(const cache *self, uint64_t block, uint64_t salt, uint64_t origin)

@@ -114,11 +114,21 @@ bool stage_was_killed(int rank)
     return noticeboard_find(key_of("killed", rank, 0, 0).text) != NULL;
 }
 
+void job_note_order(void)
+{
+#ifdef __SANITIZE_THREAD__
+    for (int i = 0; i < side_total; i++)
+        muster_finished(sides[i].worker, &(muster_request *){NULL}, 0);
+#endif
+}
+
 void job_sync(void)
 {
+    job_note_order();
     job_say(key_of("sync", ++syncs, job.rank, 0).text, "");
     for (int rank = 0; rank < job.size; rank++)
         eventually(noticeboard_find(key_of("sync", syncs, rank, 0).text) || stage_was_killed(rank));
+    job_note_order();
 }
 
 static pid_t pid_of(int rank)

@@ -89,6 +89,10 @@ void job_sync(void); /* a barrier of the ranks that were not killed */
 void job_say(const char *key, const char *text);
 const char *job_hear(const char *key); /* waits; the text lasts for the scene */
 
+/* ThreadSanitizer cannot see an order that goes through another process. So round its own use of a
+ * pool, a scene takes its workers' locks. */
+void job_note_order(void);
+
 /* Each returns once it has taken effect. */
 void job_stop(int rank);
 void job_resume(int rank);

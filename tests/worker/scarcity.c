@@ -269,15 +269,23 @@ static muster_status at_a_barrier(void)
     return reports(muster_barrier_show(actors->worker, "b", MUSTER_JSON, NULL, &text), &text);
 }
 
+/* Two members take several minutes. */
+static uint32_t roster_size(void)
+{
+    return getenv("THOROUGH") ? 2 : 1;
+}
+
 static muster_status be_a_member(actor *self)
 {
     char id[32], *text;
     snprintf(id, sizeof id, "r%d", (int)meter.refused_call);
+    uint32_t size = roster_size();
     muster_roster *roster;
     const muster_view *view;
     MST_TRY(appear(self, "PATHS=all", true));
     MST_TRY(muster_roster_join(
-        self->worker, &(muster_roster_params){sizeof(muster_roster_params), id, .min = 2, .max = 2},
+        self->worker,
+        &(muster_roster_params){sizeof(muster_roster_params), id, .min = size, .max = size},
         &roster));
     muster_status status = MUSTER_PENDING;
     for (int i = 0;
@@ -308,6 +316,8 @@ static void *play_member(void *argument)
 static muster_status in_a_roster(void)
 {
     pthread_t other;
+    if (roster_size() == 1)
+        return be_a_member(actors);
     assert_quietly(!pthread_create(&other, NULL, play_member, &actors[1]), "no thread");
     play_member(&actors[0]);
     pthread_join(other, NULL);
@@ -342,20 +352,11 @@ static void tell_it_short_of_each(muster_status (*story)(void))
     assert_quietly(tell(story, 0) == MUSTER_OK, "%s", muster_error());
     holdings before = holdings_now();
     uint64_t failures = 0;
-    time_t t0 = time(NULL);
     for (uint64_t refused = 1; refused <= meter.calls + 1 && refused < RUNS_MAX; refused++) {
         muster_status status = tell(story, refused);
         failures += status != MUSTER_OK;
-        if (getenv("SHOW") && time(NULL) - t0 > 1) {
-            fprintf(stderr, "%d SLOW\n", (int)refused);
-        }
-        t0 = time(NULL);
-        if (getenv("SHOW") && status != MUSTER_OK && status != MUSTER_ERR_RESOURCE)
-            fprintf(stderr, "%d %s: %s\n", (int)refused, muster_status_name(status),
-                    muster_error());
-        else
-            assert_quietly(!blames_the_user(status), "allocation %d: %s: %s", (int)refused,
-                           muster_status_name(status), muster_error());
+        assert_quietly(!blames_the_user(status), "allocation %d: %s: %s", (int)refused,
+                       muster_status_name(status), muster_error());
     }
     ck_assert_uint_gt(failures, 10);
     holdings after = holdings_now();
@@ -388,7 +389,7 @@ STORY(in_a_roster)
 void add_tests(TCase *tests)
 {
     etcd_share(tests);
-    tcase_set_timeout(tests, 250);
+    tcase_set_timeout(tests, getenv("THOROUGH") ? 3000 : 250);
 #ifdef WITH_CUDA
     tcase_add_test(tests, short_of_memory_on_a_gpu);
 #else
