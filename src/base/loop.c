@@ -10,14 +10,18 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/log.h"
 
 #define SLICES_TIME (50 * MST_US)  /* of long work, before the loop looks for events again */
 #define WATCH_PERIOD (50 * MST_US) /* between looks at the descriptors, while awake */
 #define THREAD_SPIN (50 * MST_US)  /* how long each driver polls in vain before it sleeps */
 #define CALLER_SPIN (500 * MST_US)
+#define STALL MST_MS
 #define NAP_MIN (20 * MST_US)
 #define NAP_MAX (4 * MST_MS)
 
@@ -27,7 +31,8 @@
 #define DOZE_SPAN (2 * MST_MS)
 
 enum {
-    EVENTS_MAX = 32
+    EVENTS_MAX = 32,
+    STALLS_TOLD = 20
 };
 
 typedef struct driver {
@@ -55,6 +60,7 @@ struct mst_loop {
     driver thread, caller;
     mst_time called_at, polled_at;
     int chores;
+    long preemptions, stalls;
 
     mst_list tasks, slices, pollers;
     mst_list *next_poller;
@@ -213,9 +219,8 @@ static bool run_timers(mst_loop *loop, mst_time now)
     return worked;
 }
 
-static bool turn(mst_loop *loop)
+static bool turn(mst_loop *loop, mst_time now)
 {
-    mst_time now = mst_now();
     bool worked = run_pollers(loop);
     loop->polled_at = worked ? now : loop->polled_at;
     worked |= run_watches(loop, now);
@@ -294,11 +299,33 @@ static mst_time next_event(mst_loop *loop, mst_time now, mst_time idle)
     return loop->timers.first ? MST_MIN(until, loop->timers.first->when) : until;
 }
 
+/* A turn that took long, with the thread put off its one core meanwhile. */
+static void note_stall(mst_loop *loop)
+{
+    static atomic_bool told;
+    struct rusage usage;
+    cpu_set_t cpus;
+    long before = loop->preemptions;
+    getrusage(RUSAGE_THREAD, &usage);
+    loop->preemptions = usage.ru_nivcsw;
+    if (loop->preemptions == before || sched_getaffinity(0, sizeof cpus, &cpus) != 0 ||
+        CPU_COUNT(&cpus) > 1 || ++loop->stalls != STALLS_TOLD || atomic_exchange(&told, true))
+        return;
+    mst_log(
+        MST_WARN,
+        "the progress thread shares CPU %d with a busy thread, which slows transfers: give each "
+        "rank two cores (mpirun --map-by slot:PE=2), or set MUSTER_PROGRESS_CPUS",
+        sched_getcpu());
+}
+
 /* One turn, and a sleep until `limit` at the latest if there has been nothing to do for a while. */
 static void drive(mst_loop *loop, driver *self, mst_time limit)
 {
-    bool worked = turn(loop);
+    mst_time start = mst_now();
+    bool worked = turn(loop, start);
     mst_time now = mst_now();
+    if (worked && now - start > STALL && self == &loop->thread)
+        note_stall(loop);
     if (worked)
         self->worked_at = now;
     mst_time idle = now - self->worked_at;
@@ -317,11 +344,29 @@ static void drive(mst_loop *loop, driver *self, mst_time limit)
     let_others_in(loop);
 }
 
+/* From Linux 6.12, a thread with a short slice runs as soon as it wakes, and waits less for its
+ * next turn. It gets no more time in all. */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } terms = {0};
+    if (syscall(SYS_sched_getattr, 0, &terms, sizeof terms, 0) != 0 || terms.policy != SCHED_OTHER)
+        return;
+    terms.runtime = 100 * MST_US;
+    syscall(SYS_sched_setattr, 0, &terms, 0);
+}
+
 static void *progress(void *argument)
 {
     mst_loop *loop = argument;
     prctl(PR_SET_NAME, "muster");
     prctl(PR_SET_TIMERSLACK, MST_US);
+    ask_for_short_slices();
     mst_loop_enter(loop);
     while (!loop->stopping) {
         mst_time now = mst_now();

@@ -79,6 +79,14 @@ static bool parse_staging(const char *text, void *field)
     return mst_size_parse(text, field) && *(uint64_t *)field >= STAGING_MIN;
 }
 
+static bool parse_threads(const char *text, void *field)
+{
+    char *end;
+    long count = strtol(text, &end, 10);
+    *(unsigned *)field = (unsigned)count;
+    return !*end && count >= 1 && count <= MST_COPY_THREADS_MAX;
+}
+
 static bool parse_disk_io(const char *text, void *field)
 {
     static const char *const others[MST_DISK_IOS] = {"plain", "O_DIRECT", "auto"};
@@ -153,6 +161,8 @@ const mst_setting mst_setting_table[] = {
      "auto or ucx", FIELD(verdicts_over_ucx)},
     {"HUGE_PAGES", NULL, "yes", "Whether pools that the library allocates ask for huge pages.",
      mst_parse_switch, "yes or no", FIELD(huge_pages)},
+    {"COPY_THREADS", NULL, "1", "How many threads share a large copy, or a transfer by mapped.",
+     parse_threads, "1 to 64", FIELD(copy_threads)},
     {"STAGING", NULL, "256M",
      "The host memory through which bytes pass to and from GPUs, disks and stores.", parse_staging,
      MST_SIZE_EXAMPLES ", of 1M or more", FIELD(staging_bytes)},

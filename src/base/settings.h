@@ -31,7 +31,8 @@ typedef enum mst_disk_io {
 extern const char *const mst_disk_io_names[MST_DISK_IOS];
 
 enum {
-    MST_SETTINGS_MAX = 32
+    MST_SETTINGS_MAX = 32,
+    MST_COPY_THREADS_MAX = 64
 };
 
 typedef struct mst_settings {
@@ -44,6 +45,7 @@ typedef struct mst_settings {
     unsigned paths; /* MST_PATH_BITs */
     bool verdicts_over_ucx;
     bool huge_pages;
+    unsigned copy_threads;
     uint64_t staging_bytes;
     mst_disk_io disk_io;
     cpu_set_t progress_cpus;

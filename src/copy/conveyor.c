@@ -3,7 +3,6 @@
 #include "copy/host.h"
 
 enum {
-    COPY_SLICE = 512 << 10,
     WINDOW_BYTES = 12 << 20, /* under way at once, but at least two steps */
     WINDOW_STEPS = 64
 };
@@ -138,11 +137,13 @@ static bool is_streamed_to(const mst_part *part)
 static void copy_on_host(mst_conveyor *self)
 {
     uint64_t size;
-    mst_part *part = mst_flow_take(self->flow, COPY_SLICE, &size);
+    mst_gang *gang = self->terms.tiers->gang;
+    mst_part *part = mst_flow_take(self->flow, mst_gang_slice(gang), &size);
     if (!part)
         return;
-    mst_host_run((mst_copy_job){&part->cursor, size, .bases = {part->bases[0], part->bases[1]}},
-                 is_streamed_to(part));
+    mst_gang_copy(gang,
+                  (mst_copy_job){&part->cursor, size, .bases = {part->bases[0], part->bases[1]}},
+                  is_streamed_to(part));
     land(self, part, size);
     if (self->flow->left)
         go_on(self);
@@ -162,7 +163,8 @@ muster_status mst_conveyor_copy(mst_conveyor *conveyor, mst_error *error)
     if (step->skipped)
         mst_step_skip(step, left);
     else
-        mst_host_run(mst_step_pass(step, MST_MIN(left, COPY_SLICE)), is_streamed_to(step->part));
+        mst_host_run(mst_step_pass(step, MST_MIN(left, mst_gang_slice(NULL))),
+                     is_streamed_to(step->part));
     go_on(conveyor);
     return MUSTER_OK;
 }

@@ -15,6 +15,7 @@ void mst_tiers_free(mst_tiers *tiers)
     if (tiers->home >= 0)
         mst_tiers_unpin(tiers, tiers->staging.arena);
     mst_gpu_destroy(tiers->gpu);
+    mst_gang_destroy(tiers->gang);
     mst_staging_free(&tiers->staging);
     pthread_mutex_destroy(&tiers->lock);
 }

@@ -1,7 +1,8 @@
-/* What a worker's pools share: its staging and its GPUs. */
+/* What a worker's pools share: its staging, its copying threads and its GPUs. */
 #ifndef MST_TIERS_H
 #define MST_TIERS_H
 
+#include "copy/gang.h"
 #include "copy/gpu.h"
 #include "copy/staging.h"
 
@@ -10,6 +11,7 @@ typedef struct mst_tiers {
     const mst_settings *settings;
     mst_stats *stats;
     mst_staging staging;
+    mst_gang *gang;
 
     pthread_mutex_t lock;   /* for loading CUDA */
     _Atomic(mst_gpu *) gpu; /* NULL until it is needed */

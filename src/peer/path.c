@@ -44,3 +44,23 @@ mst_path mst_path_choose(unsigned open, bool on_host, uint64_t run_bytes)
         path++;
     return path;
 }
+
+const char *mst_path_reason(mst_path path, const mst_site *site, const mst_reach *reach,
+                            const mst_pool_info *pool)
+{
+    unsigned open = mst_paths_open(site, reach);
+    if (path == MST_MAPPED)
+        return "one host, and the library allocated the pool";
+    if (path == MST_RDMA)
+        return reach->remote_reads ? "a NIC can read it" : "both sides ask for it in MUSTER_PATHS";
+    if (path == MST_RING && !pool->segment.seal)
+        return "one host, but the pool is not host memory that the library allocated";
+    if (reach->same_host || path == MST_PATHS ||
+        (reach->remote_reads && !(open & MST_PATH_BIT(MST_RDMA))))
+        return "MUSTER_PATHS allows no better one";
+    if (!reach->transport[0])
+        return "another host, which has not been reached yet";
+    return reach->remote_reads
+               ? "another host, and the pages are too short or out of the NIC's reach"
+               : "another host, and UCX's transport cannot read remotely";
+}

@@ -14,6 +14,10 @@ unsigned mst_paths_between(unsigned open, const mst_pool_info *from, const mst_p
 /* The best of the `open` paths; MST_PATHS if none will do. */
 mst_path mst_path_choose(unsigned open, bool on_host, uint64_t run_bytes);
 
+/* In words, why that is the best for a peer's pool. */
+const char *mst_path_reason(mst_path path, const mst_site *site, const mst_reach *reach,
+                            const mst_pool_info *pool);
+
 typedef struct mst_pull mst_pull;
 
 /* `message` and `release` are optional. */

@@ -68,9 +68,12 @@ static muster_status read_records(mst_peer *peer, const mst_buffer *records, int
     if (!peer->entries)
         return mst_no_memory(error);
     peer->size = size;
-    for (int i = 0; i < size; i++)
+    for (int i = 0; i < size; i++) {
+        if (records[i].failed)
+            return mst_no_memory(error);
         MST_TRY(mst_entry_read(&peer->entries[i], mst_reader_of(records[i].data, records[i].size),
                                error));
+    }
     return MUSTER_OK;
 }
 
@@ -257,16 +260,19 @@ muster_status mst_peer_greet(mst_peer *peer, int rank, int size, mst_error *erro
 /* ---- For people ------------------------------------------------------------------------------ */
 
 /* The path is that of an onboard into a like pool, whose runs are one layer's K or V of a block. */
-static void put_pool_json(mst_buffer *buffer, const mst_pool_info *pool, unsigned open)
+static void put_pool_json(mst_buffer *buffer, const mst_pool_info *pool, const mst_site *site,
+                          const mst_reach *reach)
 {
+    unsigned open = mst_paths_open(site, reach);
     const mst_shape *shape = &pool->shape;
     uint64_t page = shape->extent[MST_TOKEN] * shape->extent[MST_HEAD] * shape->head_bytes;
     mst_path path = mst_path_choose(mst_paths_between(open, pool, pool, false),
                                     pool->tier == MUSTER_HOST, page);
     mst_put_text(buffer, "{\"name\":");
     mst_put_json_string(buffer, pool->name);
-    mst_put_text(buffer, ",\"tier\":\"%s\",\"path\":\"%s\",", mst_tier_name(pool->tier),
-                 path == MST_PATHS ? "none" : mst_path_names[path]);
+    mst_put_text(buffer, ",\"tier\":\"%s\",\"path\":\"%s\",\"why\":\"%s\",",
+                 mst_tier_name(pool->tier), path == MST_PATHS ? "none" : mst_path_names[path],
+                 mst_path_reason(path, site, reach, pool));
     mst_put_shape_json(buffer, shape);
     mst_put_text(buffer, "}");
 }
@@ -295,7 +301,7 @@ void mst_put_peer_json(mst_buffer *buffer, const mst_peer *peer)
             if (entry->pools[i].hidden)
                 continue;
             mst_put_text(buffer, "%s", shown++ ? "," : "");
-            put_pool_json(buffer, &entry->pools[i], mst_paths_open(peer->site, &reach));
+            put_pool_json(buffer, &entry->pools[i], peer->site, &reach);
         }
         mst_put_text(buffer, "]}");
     }

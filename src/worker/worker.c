@@ -22,6 +22,8 @@ static muster_status start(muster *worker, const char *const *settings, mst_erro
     MST_TRY(mst_loop_create(&worker->settings.progress_cpus, &worker->loop, error));
     mst_site_init(&worker->site, worker->loop, &worker->settings);
     mst_list_init(&worker->groups);
+    MST_TRY(mst_gang_create(worker->loop, worker->settings.copy_threads, &worker->site.tiers.gang,
+                            error));
     if (worker->settings.trace)
         MST_TRY(mst_trace_open(worker->loop, worker->settings.trace, &worker->site.trace, error));
     MST_TRY(mst_requests_init(&worker->requests, worker->loop, error));

@@ -127,7 +127,20 @@ static void a_pool_is_busy_while_a_request_uses_it(void)
     refused(team, MUSTER_ERR_NOT_FOUND, "no pool \"kv\"", MOVE(KV(0), KV(1)));
 }
 
+static void threads_share_a_large_copy(void)
+{
+    job_set("COPY_THREADS=3");
+    side *team = side_open("team", 0, job.size);
+    cache from = CACHE(team, 1, .name = "from", .head_bytes = 10007, .order = "LKBHT");
+    cache to = CACHE(team, 2, .name = "to", .head_bytes = 10007);
+    muster_move move = {BLOCKS("from", 3, 1, 4, 15, 9, 2, 6), BLOCKS("to", 2, 7, 1, 8, 14, 5, 9)};
+    succeeds(muster_copy, team->group, &move, 1, NULL);
+    expect(cache_got_only(&to, &move, from.salt));
+    eventually(job_is_idle());
+}
+
 const scene scenes[] = {
+    SCENE(threads_share_a_large_copy, 1, FIXED),
     SCENE(several_moves_between_orders, 1, 0),
     SCENE(a_range_of_layers, 1, 0),
     SCENE(the_library_copies_its_arguments, 1, 0),

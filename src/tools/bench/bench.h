@@ -1,4 +1,4 @@
-/* What a suite is, and what it may call. Both ranks run every suite, and rank 0 prints. */
+/* What a suite is, and what it may call. All ranks run every suite, and rank 0 prints. */
 #ifndef BENCH_H
 #define BENCH_H
 
@@ -10,9 +10,11 @@
 typedef struct bench_options {
     bool quick; /* small sizes and few rounds: it shows that all works, but not how fast */
     bool json;
-    bool alone;         /* for a race: the other rank takes no part */
-    const char *folder; /* where the suites on disks and stores keep their files */
-    const char *bucket; /* s3://bucket/prefix; or NULL */
+    bool alone;                    /* for a race: the other rank takes no part */
+    const char *folder;            /* where the suites on disks and stores keep their files */
+    const char *bucket;            /* s3://bucket/prefix; or NULL */
+    const char *model, *from, *to; /* a config.json, and two splits such as "4x2"; or NULL */
+    const char *picture;           /* where the sweep is drawn; or NULL */
 } bench_options;
 
 typedef struct bench_suite {
@@ -20,11 +22,13 @@ typedef struct bench_suite {
     /* What this job lacks to run it, such as "needs etcd", or NULL. Collective; may be NULL. */
     const char *(*lacks)(const bench_options *options);
     void (*run)(const bench_options *options);
-    bool alone; /* only rank 0 works, so it needs no MPI */
+    bool alone;    /* only rank 0 works, so it needs no MPI */
+    bool any_size; /* otherwise it is for 2 ranks */
 } bench_suite;
 
 /* main.c lists them. */
 extern const bench_suite bench_transfer, bench_latency, bench_reshard, bench_plan, bench_stream;
+extern const bench_suite bench_sweep, bench_sharing, bench_scale, bench_model;
 extern const bench_suite bench_barrier, bench_recovery;
 extern const bench_suite bench_gpu, bench_disk, bench_store, bench_s3;
 
@@ -35,6 +39,7 @@ _Noreturn void bench_be_victim(const char *id, const char *rank, bool quick);
 /* ---- The job --------------------------------------------------------------------------------- */
 
 bool bench_has_mpi(void);
+int bench_size(void);
 int bench_rank(void);   /* 0 without MPI */
 double bench_now(void); /* seconds, on one clock for all processes of a host */
 
@@ -75,6 +80,9 @@ typedef struct bench_row {
  * the seconds that so many took, and the row becomes a rate: the mean is all bytes over all time.
  */
 void bench_summarize(bench_row *row, double *samples, size_t count, double bytes);
+
+/* On a terminal, a line that the next row or progress replaces. */
+void bench_progress(const char *what, size_t done, size_t total);
 
 /* Starts a table: what is measured in the rows that follow. These two do nothing on rank 1. */
 void bench_table(const char *format, ...) BENCH_PRINTF(1);

@@ -149,4 +149,5 @@ static void run(const bench_options *options)
     measure(options, 8);
 }
 
-const bench_suite bench_gpu = {"gpu", "copies to, from and within a GPU", lacks, run, true};
+const bench_suite bench_gpu = {"gpu", "copies to, from and within a GPU", lacks, run,
+                               .alone = true};

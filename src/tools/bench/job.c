@@ -22,6 +22,14 @@ int bench_rank(void)
     return rank;
 }
 
+int bench_size(void)
+{
+    int size = 1;
+    if (bench_has_mpi())
+        MPI_Comm_size(MPI_COMM_WORLD, &size);
+    return size;
+}
+
 double bench_now(void)
 {
     struct timespec now;

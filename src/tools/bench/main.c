@@ -12,8 +12,9 @@ enum {
 };
 
 static const bench_suite *const suites[] = {
-    &bench_transfer, &bench_latency, &bench_reshard, &bench_plan,  &bench_stream, &bench_barrier,
-    &bench_recovery, &bench_gpu,     &bench_disk,    &bench_store, &bench_s3,
+    &bench_model,    &bench_transfer, &bench_sweep, &bench_sharing, &bench_scale,
+    &bench_latency,  &bench_reshard,  &bench_plan,  &bench_stream,  &bench_barrier,
+    &bench_recovery, &bench_gpu,      &bench_disk,  &bench_store,   &bench_s3,
 };
 
 typedef struct command {
@@ -23,18 +24,23 @@ typedef struct command {
 
 static void print_help(void)
 {
-    puts("usage: mpirun -n 2 muster-bench [SUITE...] [OPTION...]\n\n"
+    puts("usage: mpirun -n 2 muster-bench [SUITE...] [OPTION...]\n"
+         "       mpirun -n N muster-bench model [--model FILE] [--from SPLIT] [--to SPLIT]\n\n"
          "Measures muster beside references that do the same work without it, and checks every\n"
          "byte. Ratios are of medians. With no SUITE, it runs all that can run here.\n"
          "The last four need only one process, so they run without mpirun too.\n");
     for (size_t i = 0; i < BENCH_COUNT(suites); i++)
         printf("  %-10s %s\n", suites[i]->name, suites[i]->about);
-    puts("\n  --dir DIR  where disk and store keep their files meanwhile (default: here)\n"
-         "  --s3 URL   where s3 keeps its objects meanwhile: s3://bucket/prefix\n"
-         "  --json     print one JSON object in place of the tables\n"
-         "  --quick    small sizes and few rounds, to see that all works\n"
-         "  --help     print this\n"
-         "  --version  print the version");
+    puts("\n  --model FILE  a Hugging Face config.json (default: the shape of Llama-3-8B)\n"
+         "  --from SPLIT  the sending side's TP, or TPxPP: the last ranks (default: 1)\n"
+         "  --to SPLIT    the same for the receiving side: the first ranks\n"
+         "  --svg FILE    where sweep draws its result\n"
+         "  --dir DIR     where disk and store keep their files meanwhile (default: here)\n"
+         "  --s3 URL      where s3 keeps its objects meanwhile: s3://bucket/prefix\n"
+         "  --json        print one JSON object in place of the tables\n"
+         "  --quick       small sizes and few rounds, to see that all works\n"
+         "  --help        print this\n"
+         "  --version     print the version");
 }
 
 static void name_suite(command *given, const char *name)
@@ -79,10 +85,16 @@ static command parse(char **arguments)
         } else if (strcmp(word, "--quick") == 0) {
             given.options.quick = true;
         } else if (!take_value(&arguments, "--dir", &given.options.folder) &&
+                   !take_value(&arguments, "--model", &given.options.model) &&
+                   !take_value(&arguments, "--from", &given.options.from) &&
+                   !take_value(&arguments, "--to", &given.options.to) &&
+                   !take_value(&arguments, "--svg", &given.options.picture) &&
                    !take_value(&arguments, "--s3", &given.options.bucket)) {
             name_suite(&given, word);
         }
     }
+    if (!given.any_named && (given.options.model || given.options.from || given.options.to))
+        name_suite(&given, bench_model.name);
     return given;
 }
 
@@ -116,6 +128,14 @@ static bool can_do_without_mpi(const command *given)
     return !getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMI_SIZE") && !getenv("PMIX_RANK");
 }
 
+static bool needs_two_ranks(const command *given)
+{
+    for (size_t i = 0; i < BENCH_COUNT(suites); i++)
+        if (!suites[i]->any_size && (given->named[i] || !given->any_named))
+            return true;
+    return false;
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 3 && strcmp(argv[1], BENCH_VICTIM) == 0)
@@ -126,7 +146,7 @@ int main(int argc, char **argv)
     int level, size, result = EXIT_USAGE;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    if (size == 2)
+    if (size == 2 || !needs_two_ranks(&given))
         result = run_suites(&given);
     else if (bench_rank() == 0)
         fprintf(stderr, "muster-bench: needs 2 ranks, and has %d: mpirun -n 2 muster-bench\n",

@@ -45,9 +45,12 @@ void bench_race(const bench_options *options, bench_case *cases, size_t count, s
     rounds = options->quick ? 1 : rounds;
     size_t each = turns * rounds;
     double *samples = bench_alloc(count * each, sizeof *samples);
-    for (size_t turn = 0; turn < turns; turn++)
-        for (size_t i = 0; i < count; i++)
-            take_turn(&cases[i], samples + i * each + turn * rounds, rounds, options->alone);
+    for (size_t step = 0; step < turns * count; step++) {
+        size_t i = step % count;
+        bench_progress(cases[i].row.name, step, turns * count);
+        take_turn(&cases[i], samples + i * each + step / count * rounds, rounds, options->alone);
+    }
+    bench_progress(NULL, 1, 1);
     for (size_t i = 0; i < count; i++)
         bench_summarize(&cases[i].row, samples + i * each, each, cases[i].bytes);
     free(samples);

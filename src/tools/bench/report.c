@@ -4,6 +4,7 @@
 #include <cJSON.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -14,6 +15,16 @@ static FILE *out;       /* NULL on rank 1 */
 static cJSON *document; /* NULL for tables */
 static const char *suite_name;
 static char workload[TEXT_ROOM];
+static bool shows_progress;
+
+/* Under mpirun a rank's stderr is a pipe, so it goes by mpirun's own. */
+static bool is_on_a_terminal(void)
+{
+    char link[64], target[64] = "";
+    snprintf(link, sizeof link, "/proc/%d/fd/2", bench_has_mpi() ? (int)getppid() : (int)getpid());
+    return readlink(link, target, sizeof target - 1) > 0 &&
+           (strncmp(target, "/dev/pts/", strlen("/dev/pts/")) == 0 || strstr(target, "/dev/tty"));
+}
 
 void bench_report_begin(const bench_options *options)
 {
@@ -21,6 +32,7 @@ void bench_report_begin(const bench_options *options)
     if (bench_rank() == 0 && !(out = fdopen(dup(STDOUT_FILENO), "w")))
         bench_fail("cannot write to stdout");
     dup2(STDERR_FILENO, STDOUT_FILENO);
+    shows_progress = is_on_a_terminal();
     if (out && options->json) {
         document = cJSON_CreateObject();
         if (!cJSON_AddStringToObject(document, "version", muster_version()))
@@ -41,6 +53,16 @@ void bench_report_suite(const bench_suite *suite, const char *lack)
         cJSON_AddStringToObject(cJSON_GetObjectItem(document, "left_out"), suite->name, lack);
     else if (lack && out)
         fprintf(out, "\n%s: left out, as it %s\n", suite->name, lack);
+}
+
+void bench_progress(const char *what, size_t done, size_t total)
+{
+    if (!out || !shows_progress)
+        return;
+    if (done < total)
+        fprintf(stderr, "\r\033[K%s: %zu%%, %s", suite_name, 100 * done / total, what);
+    else
+        fputs("\r\033[K", stderr);
 }
 
 void bench_table(const char *format, ...)

@@ -210,4 +210,4 @@ static void run(const bench_options *options)
     measure(options, 8);
 }
 
-const bench_suite bench_s3 = {"s3", "put and get on S3", lacks, run, true};
+const bench_suite bench_s3 = {"s3", "put and get on S3", lacks, run, .alone = true};

@@ -11,6 +11,7 @@ enum {
     SOCKET,
     GET_TCP,
     COPY,
+    SHARED_COPY,
     ONBOARD,
     OFFLOAD = ONBOARD + BENCH_PATHS,
     BUSY_RING = OFFLOAD + BENCH_PATHS,
@@ -21,7 +22,8 @@ enum {
 
 typedef struct track {
     bench_rig rig;
-    bench_cache local; /* the receiver's source for copies */
+    bench_cache local;    /* the receiver's source for copies */
+    bench_route threaded; /* a worker over the same memory, whose copies use two threads */
     bench_limit limit;
     bench_row limit_row;
     bench_socket socket;
@@ -72,6 +74,19 @@ static double verified_round(void *subject)
     return seconds;
 }
 
+static void open_threaded(track *self)
+{
+    bench_route *route = &self->threaded;
+    *route = (bench_route){.rig = &self->rig};
+    if (bench_rank() != BENCH_RECEIVER)
+        return;
+    BENCH_MUST(
+        muster_open((const char *[]){"COPY_THREADS=2", "PROGRESS_CPUS=all", NULL}, &route->worker));
+    bench_cache_register(&self->local, route->worker, "local");
+    bench_cache_register(&self->rig.cache, route->worker, "kv");
+    BENCH_MUST(muster_group_self(route->worker, "threaded", &route->group));
+}
+
 static void open_track(track *self, bench_cache shape)
 {
     bench_rig_open(&self->rig, shape, bench_standard_count(&shape));
@@ -81,6 +96,7 @@ static void open_track(track *self, bench_cache shape)
         bench_cache_fill(&self->local);
         bench_cache_register(&self->local, self->rig.routes[BENCH_MAPPED].worker, "local");
     }
+    open_threaded(self);
     self->limit = (bench_limit){.from = &self->local,
                                 .to = &self->rig.cache,
                                 .bytes = bench_move_bytes(&self->rig.picks, &shape)};
@@ -94,6 +110,7 @@ static void close_track(track *self)
     bench_get_close(self->get_tcp);
     bench_get_close(self->get);
     bench_socket_close(&self->socket);
+    muster_close(self->threaded.worker);
     bench_rig_close(&self->rig);
     bench_cache_free(&self->local);
 }
@@ -117,6 +134,8 @@ static void enter_cases(track *self)
     enter(self, GET_TCP, (bench_row){.name = "per-page get, TCP"}, bench_get_round, self->get_tcp);
     enter(self, COPY, (bench_row){"muster_copy", .against = {&self->limit_row}}, copy_round,
           &routes[BENCH_MAPPED]);
+    enter(self, SHARED_COPY, (bench_row){"muster_copy, 2 threads", .against = {&self->limit_row}},
+          copy_round, &self->threaded);
     for (int path = 0; path < BENCH_PATHS; path++) {
         const bench_row **references = path == BENCH_PACKED ? over_tcp : on_one_host;
         bench_row onboard = {onboards[path], .against = {references[0], references[1]}};
