@@ -10,18 +10,16 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/core.h"
 #include "base/fork.h"
-#include "base/log.h"
 
 #define SLICES_TIME (50 * MST_US)  /* of long work, before the loop looks for events again */
 #define WATCH_PERIOD (50 * MST_US) /* between looks at the descriptors, while awake */
 #define THREAD_SPIN (50 * MST_US)  /* how long each driver polls in vain before it sleeps */
 #define CALLER_SPIN (500 * MST_US)
-#define STALL MST_MS
+#define CALLER_GREED (5 * MST_US) /* before it starts to yield its core */
 #define NAP_MIN (20 * MST_US)
 #define NAP_MAX (4 * MST_MS)
 
@@ -31,8 +29,7 @@
 #define DOZE_SPAN (2 * MST_MS)
 
 enum {
-    EVENTS_MAX = 32,
-    STALLS_TOLD = 20
+    EVENTS_MAX = 32
 };
 
 typedef struct driver {
@@ -58,9 +55,9 @@ struct mst_loop {
     pthread_t thread_id;
     bool running, stopping, caller_drives;
     driver thread, caller;
-    mst_time called_at, polled_at;
+    mst_time called_at, waited_at, polled_at;
     int chores;
-    long preemptions, stalls;
+    mst_core core;
 
     mst_list tasks, slices, pollers;
     mst_list *next_poller;
@@ -299,33 +296,14 @@ static mst_time next_event(mst_loop *loop, mst_time now, mst_time idle)
     return loop->timers.first ? MST_MIN(until, loop->timers.first->when) : until;
 }
 
-/* A turn that took long, with the thread put off its one core meanwhile. */
-static void note_stall(mst_loop *loop)
-{
-    static atomic_bool told;
-    struct rusage usage;
-    cpu_set_t cpus;
-    long before = loop->preemptions;
-    getrusage(RUSAGE_THREAD, &usage);
-    loop->preemptions = usage.ru_nivcsw;
-    if (loop->preemptions == before || sched_getaffinity(0, sizeof cpus, &cpus) != 0 ||
-        CPU_COUNT(&cpus) > 1 || ++loop->stalls != STALLS_TOLD || atomic_exchange(&told, true))
-        return;
-    mst_log(
-        MST_WARN,
-        "the progress thread shares CPU %d with a busy thread, which slows transfers: give each "
-        "rank two cores (mpirun --map-by slot:PE=2), or set MUSTER_PROGRESS_CPUS",
-        sched_getcpu());
-}
-
 /* One turn, and a sleep until `limit` at the latest if there has been nothing to do for a while. */
 static void drive(mst_loop *loop, driver *self, mst_time limit)
 {
     mst_time start = mst_now();
     bool worked = turn(loop, start);
     mst_time now = mst_now();
-    if (worked && now - start > STALL && self == &loop->thread)
-        note_stall(loop);
+    if (worked && self == &loop->thread)
+        mst_core_note_turn(&loop->core, start, now);
     if (worked)
         self->worked_at = now;
     mst_time idle = now - self->worked_at;
@@ -339,41 +317,34 @@ static void drive(mst_loop *loop, driver *self, mst_time limit)
     }
     /* A caller may share its core with the rank that it waits for. The progress thread does not
      * yield: beside a spinning application, that would cost it a whole time slice. */
-    if (!worked && self == &loop->caller)
+    if (idle > CALLER_GREED && self == &loop->caller)
         sched_yield();
     let_others_in(loop);
 }
 
-/* From Linux 6.12, a thread with a short slice runs as soon as it wakes, and waits less for its
- * next turn. It gets no more time in all. */
-static void ask_for_short_slices(void)
+/* On a shared core, long work that starts just after a wait would keep the caller from its next
+ * call until the scheduler's tick. So the thread first steps aside, once. */
+static void give_way(mst_loop *loop, mst_time turn_start)
 {
-    struct {
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime, deadline, period;
-    } terms = {0};
-    if (syscall(SYS_sched_getattr, 0, &terms, sizeof terms, 0) != 0 || terms.policy != SCHED_OTHER)
-        return;
-    terms.runtime = 100 * MST_US;
-    syscall(SYS_sched_setattr, 0, &terms, 0);
+    if (!loop->stopping && loop->thread.worked_at - turn_start > NAP_MIN &&
+        turn_start - loop->waited_at < DOZE)
+        sleep_until(loop, &loop->thread, mst_now() + DOZE, false);
 }
 
 static void *progress(void *argument)
 {
     mst_loop *loop = argument;
     prctl(PR_SET_NAME, "muster");
-    prctl(PR_SET_TIMERSLACK, MST_US);
-    ask_for_short_slices();
+    mst_core_settle();
     mst_loop_enter(loop);
     while (!loop->stopping) {
         mst_time now = mst_now();
-        if (loop->caller_drives)
+        if (loop->caller_drives) {
             sleep_until(loop, &loop->thread, MST_NEVER, false);
-        else
-            drive(loop, &loop->thread, now - loop->called_at < DOZE_SPAN ? now + DOZE : MST_NEVER);
+            continue;
+        }
+        drive(loop, &loop->thread, now - loop->called_at < DOZE_SPAN ? now + DOZE : MST_NEVER);
+        give_way(loop, now);
     }
     pthread_mutex_unlock(&loop->lock);
     return NULL;
@@ -432,6 +403,7 @@ bool mst_loop_wait(mst_loop *loop, bool (*done)(void *subject), void *subject, m
         drive(loop, &loop->caller, deadline);
     while (!done(subject) && mst_now() < deadline);
     loop->caller_drives = false;
+    loop->waited_at = loop->caller.worked_at;
     mst_loop_notify(loop);
     return done(subject);
 }

@@ -10,7 +10,7 @@
 #define SPIN (100 * MST_US) /* between two slices of one copy, a helper stays awake */
 
 enum {
-    SLICE_ALONE = 512 << 10,
+    SLICE_ALONE = 1 << 20,
     SHARE = 256 << 10,
     SHARES_EACH = 4 /* so that a helper that wakes late holds nobody up */
 };

@@ -1,6 +1,6 @@
 /* One core copies only as fast as it keeps cache misses in flight, and the hardware prefetches
- * within a page alone. So several lanes, each at its own place in the stream, take short turns,
- * and each ends its turn by prefetching what it needs for the next. */
+ * within a page alone. So the pieces of a plan go in waves. A wave's lanes take short turns in
+ * step, and each turn prefetches its counterpart in the next wave. */
 #include "copy/kernel.h"
 
 #include <stdatomic.h>
@@ -17,57 +17,50 @@
 
 enum {
     LINE = 64,
-    LANES = 8,
-    CACHED_LANES = 4, /* pages at one offset share a cache set, and here both ends go through it */
+    TO_L2 = 2, /* a prefetch into L1 would hold one of its few miss buffers meanwhile */
+    LANES = 4, /* more of short pieces, to look as far ahead */
+    LANES_MAX = 16,
     TURN = 4 * LINE,
-    PIECE_MAX = 8 << 10 /* so that the lanes share a long run */
+    PIECE_MAX = 4 << 10 /* so that the lanes share a long run */
 };
 
 /* Copies one line or one turn, to an aligned place. Streaming ones load all before they store any,
  * since a load waits for an earlier store whose address has the same low bits. */
 typedef void line_copy(char *to, const char *from, size_t size);
 
-/* A piece of the plan, by its addresses. */
 typedef struct lane {
     char *to;
     const char *from;
-    size_t left;               /* of the current run */
-    size_t bytes, runs;        /* of each run, and how many there are, with the current one */
-    size_t to_skip, from_skip; /* from the end of a run to the start of the next */
-    bool streams;              /* not if the runs are short, and start or end within a line */
+    size_t size; /* of all its runs */
+    size_t head; /* bytes just before them, which are short of a line */
 } lane;
 
-INLINE size_t skip_of(const mst_copy_job *job, const mst_piece *piece, mst_end end)
-{
-    return !job->packed[end] && piece->count > 1 ? piece->stride[end] - piece->bytes : 0;
-}
+/* How a lane's bytes lie. */
+typedef struct rhythm {
+    size_t run;
+    size_t to_skip, from_skip; /* from the end of a run to the start of the next */
+    bool aligned;              /* every run starts at a line of the destination */
+} rhythm;
 
-INLINE bool take_piece(mst_copy_job *job, lane *next)
-{
-    mst_piece piece;
-    if (!mst_cursor_next(job->cursor, MST_MIN(job->size - job->done, PIECE_MAX), &piece))
-        return false;
-    *next = (lane){.to = mst_job_start(job, &piece, MST_TO),
-                   .from = mst_job_start(job, &piece, MST_FROM),
-                   .left = piece.bytes,
-                   .bytes = piece.bytes,
-                   .runs = piece.count,
-                   .to_skip = skip_of(job, &piece, MST_TO),
-                   .from_skip = skip_of(job, &piece, MST_FROM)};
-    next->streams =
-        piece.bytes >= TURN || ((uintptr_t)next->to | next->bytes | next->to_skip) % LINE == 0;
-    job->done += piece.bytes * piece.count;
-    return true;
-}
+typedef struct piece {
+    lane lane;
+    rhythm rhythm;
+} piece;
+
+typedef struct wave {
+    lane lanes[LANES_MAX];
+    size_t count, shortest, longest;
+    rhythm rhythm;
+} wave;
 
 /* Runs of `width` to twice that many bytes, each as two moves that may overlap. */
-INLINE void copy_narrow(const lane *piece, size_t width)
+INLINE void copy_narrow(const piece *runs, size_t width)
 {
-    size_t last = piece->bytes - width, runs = piece->runs;
-    size_t to_stride = piece->bytes + piece->to_skip, from_stride = piece->bytes + piece->from_skip;
-    char *to = piece->to;
-    const char *from = piece->from;
-    for (size_t i = 0; i < runs; i++) {
+    size_t run = runs->rhythm.run, last = run - width, count = runs->lane.size / run;
+    size_t to_stride = run + runs->rhythm.to_skip, from_stride = run + runs->rhythm.from_skip;
+    char *to = runs->lane.to;
+    const char *from = runs->lane.from;
+    for (size_t i = 0; i < count; i++) {
         memcpy(to + i * to_stride, from + i * from_stride, width);
         if (last)
             memcpy(to + i * to_stride + last, from + i * from_stride + last, width);
@@ -75,67 +68,78 @@ INLINE void copy_narrow(const lane *piece, size_t width)
 }
 
 /* Runs shorter than a line, such as scales, are bound by instructions and not by memory. */
-static void copy_short_runs(const lane *piece)
+static void copy_short_runs(const piece *runs)
 {
-    if (piece->bytes >= 32)
-        copy_narrow(piece, 32);
-    else if (piece->bytes >= 16)
-        copy_narrow(piece, 16);
-    else if (piece->bytes >= 8)
-        copy_narrow(piece, 8);
-    else if (piece->bytes >= 4)
-        copy_narrow(piece, 4);
-    else if (piece->bytes >= 2)
-        copy_narrow(piece, 2);
+    if (runs->rhythm.run >= 32)
+        copy_narrow(runs, 32);
+    else if (runs->rhythm.run >= 16)
+        copy_narrow(runs, 16);
+    else if (runs->rhythm.run >= 8)
+        copy_narrow(runs, 8);
+    else if (runs->rhythm.run >= 4)
+        copy_narrow(runs, 4);
+    else if (runs->rhythm.run >= 2)
+        copy_narrow(runs, 2);
     else
-        copy_narrow(piece, 1);
+        copy_narrow(runs, 1);
 }
 
-INLINE bool refill(mst_copy_job *job, lane *self)
+/* A lone run fits any other, once the bytes before its first whole line are out of the way. */
+INLINE void straighten(piece *self)
 {
-    while (take_piece(job, self)) {
-        if (self->bytes >= LINE)
-            return true;
-        copy_short_runs(self);
+    lane *run = &self->lane;
+    size_t head = -(uintptr_t)run->to % LINE;
+    if (head) {
+        __builtin_prefetch(run->from, 0, TO_L2);
+        __builtin_prefetch(run->to, 1);
     }
-    return false;
+    *run = (lane){run->to + head, run->from + head, run->size - head, head};
+    self->rhythm = (rhythm){.run = PIECE_MAX, .aligned = true};
 }
 
-INLINE bool is_whole_turn(const lane *self)
+INLINE size_t skip_of(const mst_copy_job *job, const mst_piece *next, mst_end end)
 {
-    return self->left >= TURN && (uintptr_t)self->to % LINE == 0;
+    return job->packed[end] ? 0 : next->stride[end] - next->bytes;
 }
 
-/* A turn ends where a line of the destination does. */
-INLINE size_t turn_size(const lane *self)
+/* The next piece that is for a lane. It has no bytes if the job is over. */
+INLINE void take_piece(mst_copy_job *job, piece *self)
 {
-    size_t size = TURN - (uintptr_t)self->to % LINE;
-    return MST_MIN(self->left, size);
-}
-
-INLINE void prefetch_turn(const lane *self, bool gathering)
-{
-    if (is_whole_turn(self)) {
-#pragma GCC unroll 8
-        for (size_t at = 0; at < TURN; at += LINE)
-            __builtin_prefetch(self->from + at);
-        __builtin_prefetch(self->from + TURN - 1);
+    mst_piece next;
+    while (mst_cursor_next(job->cursor, MST_MIN(job->size - job->done, PIECE_MAX), &next)) {
+        self->lane = (lane){mst_job_start(job, &next, MST_TO), mst_job_start(job, &next, MST_FROM),
+                            .size = next.bytes * next.count};
+        size_t to_skip = skip_of(job, &next, MST_TO);
+        self->rhythm = (rhythm){next.bytes, to_skip, skip_of(job, &next, MST_FROM),
+                                ((uintptr_t)self->lane.to | next.bytes | to_skip) % LINE == 0};
+        job->done += self->lane.size;
+        if (next.bytes < LINE) {
+            copy_short_runs(self);
+            continue;
+        }
+        if (next.count == 1)
+            straighten(self);
         return;
     }
-    size_t size = turn_size(self);
-    for (size_t at = 0; at < size; at += LINE)
-        __builtin_prefetch(self->from + at);
-    __builtin_prefetch(self->from + size - 1);
-    if (gathering)
-        return;
-    /* What is not streamed must be read before it can be written. */
-    if (!self->streams)
-        for (size_t at = 0; at < size; at += LINE)
-            __builtin_prefetch(self->to + at, 1);
-    else if ((uintptr_t)self->to % LINE)
-        __builtin_prefetch(self->to, 1);
-    if ((uintptr_t)(self->to + size) % LINE)
-        __builtin_prefetch(self->to + size - 1, 1);
+    self->lane.size = 0;
+}
+
+/* `held` is the first piece, and becomes the first that does not fit. */
+INLINE void fill(wave *self, mst_copy_job *job, piece *held)
+{
+    const rhythm *its = &held->rhythm;
+    self->count = self->longest = 0;
+    self->shortest = held->lane.size;
+    self->rhythm = *its;
+    while (held->lane.size && self->count < LANES_MAX &&
+           self->count * self->longest <= (LANES - 1) * PIECE_MAX && its->run == self->rhythm.run &&
+           its->to_skip == self->rhythm.to_skip && its->from_skip == self->rhythm.from_skip) {
+        self->lanes[self->count++] = held->lane;
+        self->shortest = MST_MIN(self->shortest, held->lane.size);
+        self->longest = MST_MAX(self->longest, held->lane.size);
+        self->rhythm.aligned &= its->aligned;
+        take_piece(job, held);
+    }
 }
 
 /* Whole lines go by `copy`, and the bytes round them as usual. */
@@ -150,41 +154,91 @@ INLINE void copy_lines(char *to, const char *from, size_t size, line_copy *copy)
         memcpy(to + at, from + at, size - at);
 }
 
-/* False once the lane's piece is done. */
-INLINE bool take_turn(lane *self, line_copy *copy)
+/* Where the lanes are: bytes done, and the offsets that those come to. */
+typedef struct place {
+    size_t done, to, from;
+} place;
+
+INLINE void prefetch_source(const lane *self, place at, size_t size)
 {
-    size_t size = turn_size(self);
-    if (is_whole_turn(self))
-        copy(self->to, self->from, TURN);
-    else if (self->streams)
-        copy_lines(self->to, self->from, size, copy);
-    else
-        memcpy(self->to, self->from, size);
-    self->to += size;
-    self->from += size;
-    self->left -= size;
-    if (self->left)
-        return true;
-    self->to += self->to_skip;
-    self->from += self->from_skip;
-    self->left = self->bytes;
-    return --self->runs;
+#pragma GCC unroll 4
+    for (size_t line = 0; line < size; line += LINE)
+        __builtin_prefetch(self->from + at.from + line, 0, TO_L2);
 }
 
-INLINE void run_lanes(mst_copy_job *job, line_copy *copy, size_t width)
+/* A line that is not streamed must be read before it can be written. */
+INLINE void prefetch_odd_turn(const lane *self, place at, size_t size)
 {
-    bool gathering = job->packed[MST_TO];
-    lane lanes[LANES];
-    size_t busy = 0;
-    for (; busy < width && refill(job, &lanes[busy]); busy++)
-        prefetch_turn(&lanes[busy], gathering);
-    while (busy)
-        for (lane *self = lanes; self < lanes + busy; self++) {
-            if (take_turn(self, copy) || refill(job, self))
-                prefetch_turn(self, gathering);
-            else
-                *self = lanes[--busy];
+    prefetch_source(self, at, size);
+    __builtin_prefetch(self->from + at.from + size - 1, 0, TO_L2);
+    char *start = self->to + at.to;
+    if ((uintptr_t)start % LINE)
+        __builtin_prefetch(start, 1);
+    if ((uintptr_t)(start + size) % LINE)
+        __builtin_prefetch(start + size - 1, 1);
+}
+
+INLINE void take_turns(const wave *self, const wave *next, place at, size_t turn, line_copy *copy)
+{
+    bool whole = turn == TURN && self->rhythm.aligned;
+    for (size_t i = 0; i < self->count || i < next->count; i++) {
+        const lane *now = &self->lanes[i], *later = &next->lanes[i];
+        if (i < self->count && whole && at.done + TURN <= now->size)
+            copy(now->to + at.to, now->from + at.from, TURN);
+        else if (i < self->count && at.done < now->size)
+            copy_lines(now->to + at.to, now->from + at.from, MST_MIN(now->size - at.done, turn),
+                       copy);
+        if (i < next->count && whole && at.done + TURN <= later->size)
+            prefetch_source(later, at, TURN);
+        else if (i < next->count && at.done < later->size)
+            prefetch_odd_turn(later, at, MST_MIN(later->size - at.done, turn));
+    }
+}
+
+/* The same, where all is regular. */
+INLINE void take_whole_turns(const wave *self, const wave *next, place at, line_copy *copy)
+{
+    for (size_t i = 0, count = self->count; i < count; i++) {
+        prefetch_source(&next->lanes[i], at, TURN);
+        copy(self->lanes[i].to + at.to, self->lanes[i].from + at.from, TURN);
+    }
+}
+
+/* A turn ends where a line of the destination does, or else where the run does. */
+INLINE void run_wave(const wave *self, const wave *next, line_copy *copy)
+{
+    rhythm beat = self->rhythm;
+    size_t left = beat.run;
+    size_t regular =
+        beat.aligned && self->count == next->count ? MST_MIN(self->shortest, next->shortest) : 0;
+    for (const lane *each = self->lanes; each != self->lanes + self->count; each++)
+        if (each->head)
+            memcpy(each->to - each->head, each->from - each->head, each->head);
+    for (place at = {0}; at.done < self->longest;) {
+        size_t turn = beat.aligned ? MST_MIN(left, TURN) : left;
+        if (turn == TURN && at.done + TURN <= regular)
+            take_whole_turns(self, next, at, copy);
+        else
+            take_turns(self, next, at, turn, copy);
+        at = (place){at.done + turn, at.to + turn, at.from + turn};
+        left -= turn;
+        if (!left) {
+            at = (place){at.done, at.to + beat.to_skip, at.from + beat.from_skip};
+            left = beat.run;
         }
+    }
+}
+
+INLINE void run_lanes(mst_copy_job *job, line_copy *copy)
+{
+    piece held = {0};
+    wave waves[2];
+    take_piece(job, &held);
+    fill(&waves[0], job, &held);
+    for (int now = 0; waves[now].count; now = !now) {
+        fill(&waves[!now], job, &held);
+        run_wave(&waves[now], &waves[!now], copy);
+    }
 }
 
 /* ---- The kernels ---- */
@@ -203,7 +257,7 @@ static inline void store_lines(char *to, const char *from, size_t size)
 
 static void copy_portable(mst_copy_job job)
 {
-    run_lanes(&job, store_lines, CACHED_LANES);
+    run_lanes(&job, store_lines);
 }
 
 #ifdef __x86_64__
@@ -232,8 +286,20 @@ AVX2 static inline void stream_lines_avx2(char *to, const char *from, size_t siz
 
 AVX2 static void copy_avx2(mst_copy_job job)
 {
-    run_lanes(&job, stream_lines_avx2, LANES);
+    run_lanes(&job, stream_lines_avx2);
     _mm_sfence();
+}
+
+AVX2 static inline void store_lines_avx2(char *to, const char *from, size_t size)
+{
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += sizeof(__m256i))
+        _mm256_storeu_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+}
+
+AVX2 static void copy_cached_avx2(mst_copy_job job)
+{
+    run_lanes(&job, store_lines_avx2);
 }
 
 static bool has_avx512(void)
@@ -254,7 +320,7 @@ AVX512 static inline void stream_lines_avx512(char *to, const char *from, size_t
 
 AVX512 static void copy_avx512(mst_copy_job job)
 {
-    run_lanes(&job, stream_lines_avx512, LANES);
+    run_lanes(&job, stream_lines_avx512);
     _mm_sfence();
 }
 
@@ -262,23 +328,19 @@ AVX512 static void copy_avx512(mst_copy_job job)
 
 const mst_kernel mst_kernels[] = {
 #ifdef __x86_64__
-    {"avx512", has_avx512, copy_avx512},
-    {"avx2", has_avx2, copy_avx2},
+    {"avx512", has_avx512, copy_avx512, .streams = true},
+    {"avx2", has_avx2, copy_avx2, .streams = true},
+    {"avx2, cached", has_avx2, copy_cached_avx2, .streams = false},
 #endif
-    {"portable", always, copy_portable},
+    {"portable", always, copy_portable, .streams = false},
 };
 
 const size_t mst_kernel_count = MST_COUNT(mst_kernels);
 
-const mst_kernel *mst_kernel_streaming(void)
+const mst_kernel *mst_kernel_best(bool may_stream)
 {
     const mst_kernel *kernel = mst_kernels;
-    while (!kernel->usable())
+    while (!kernel->usable() || (kernel->streams && !may_stream))
         kernel++;
     return kernel;
-}
-
-const mst_kernel *mst_kernel_cached(void)
-{
-    return &mst_kernels[mst_kernel_count - 1];
 }

@@ -27,16 +27,13 @@ typedef struct mst_kernel {
     const char *name;
     bool (*usable)(void);
     void (*copy)(mst_copy_job job);
+    bool streams; /* its stores go past the cache */
 } mst_kernel;
 
 /* Best first. The last is usable on every machine. */
 extern const mst_kernel mst_kernels[];
 extern const size_t mst_kernel_count;
 
-/* The best that this machine has. Its stores go past the cache, if any kernel's here can. */
-const mst_kernel *mst_kernel_streaming(void);
-
-/* One whose stores stay in the cache. */
-const mst_kernel *mst_kernel_cached(void);
+const mst_kernel *mst_kernel_best(bool may_stream);
 
 #endif

@@ -13,9 +13,11 @@
 #include "link/state.h"
 
 #define GOODBYE_TIME (500 * MST_MS)
+#define QUIET_PERIOD (10 * MST_US)
 
 enum {
-    TCP_SEGMENT = 260 << 10 /* holds a chunk whole, which is up to four times faster than parts */
+    TCP_SEGMENT = 260 << 10, /* holds a chunk whole, which is up to four times faster than parts */
+    QUIET_POLLS = 64
 };
 
 /* UCX has one thread for all of a process's contexts, and a forked child believes that it has it.
@@ -128,12 +130,26 @@ static muster_status open_context(mst_link *link, mst_error *error)
 
 /* ---- The worker ------------------------------------------------------------------------------ */
 
+/* Each look at UCX is a system call, which a quiet link would add to every turn of a verdict. */
+static bool is_worth_a_look(mst_link *link)
+{
+    if (++link->quiet < QUIET_POLLS)
+        return true;
+    mst_time now = mst_now();
+    if (now < link->next_look)
+        return false;
+    link->next_look = now + QUIET_PERIOD;
+    return true;
+}
+
 static bool poll_ucx(mst_poller *poller)
 {
     mst_link *link = MST_OWNER(poller, mst_link, poller);
     link->polling = true;
     bool worked = mst_wire_read_inbox(link);
-    worked |= ucp_worker_progress(link->worker) != 0;
+    if (is_worth_a_look(link))
+        worked |= ucp_worker_progress(link->worker) != 0;
+    link->quiet = worked ? 0 : link->quiet;
     link->polling = false;
     return worked;
 }
@@ -141,6 +157,7 @@ static bool poll_ucx(mst_poller *poller)
 static mst_rest rest_ucx(mst_poller *poller)
 {
     mst_link *link = MST_OWNER(poller, mst_link, poller);
+    link->next_look = 0;
     if (!mst_list_empty(&link->inbox))
         return MST_STAY;
     ucs_status_t status = ucp_worker_arm(link->worker);

@@ -59,6 +59,8 @@ struct mst_link {
     mst_poller poller;
     mst_watch watch;
     bool polling, shut;
+    uint64_t quiet; /* polls since the last event */
+    mst_time next_look;
 
     mst_map ports, conns_by_id;
     mst_list conns; /* the failed ones too, until UCX has let go of them */

@@ -72,6 +72,7 @@ static void transmit(mst_conn *conn, mst_packet *packet, uint64_t port, uint64_t
                                   .cb.send = on_sent,
                                   .user_data = packet};
     conn->link->stats->messages_out++;
+    conn->link->quiet = 0;
     ucs_status_ptr_t request = ucp_am_send_nbx(conn->endpoint, MST_AM_ID, NULL, 0, &packet->header,
                                                sizeof packet->header + packet->size, &params);
     if (UCS_PTR_IS_PTR(request))

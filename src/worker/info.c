@@ -52,7 +52,7 @@ static void put_json(mst_buffer *json, const facts *found)
         put_member(json, i ? "," : ",\"built_with\":{", dependencies[i].name);
         put_member(json, ":", dependencies[i].version);
     }
-    put_member(json, "},\"copy_kernel\":", mst_kernel_streaming()->name);
+    put_member(json, "},\"copy_kernel\":", mst_kernel_best(true)->name);
     mst_put_text(json, ",\"etcd\":{\"endpoints\":[");
     for (size_t i = 0; i < found->setup.endpoint_count; i++)
         put_member(json, i ? "," : "", found->setup.endpoints[i].url);
@@ -67,7 +67,7 @@ static void put_lines(mst_buffer *text, const facts *found)
     mst_put_text(text, "muster %s\nbuilt with: ", muster_version());
     for (size_t i = 0; i < MST_COUNT(dependencies); i++)
         mst_put_text(text, "%s %s %s", i ? "," : "", dependencies[i].name, dependencies[i].version);
-    mst_put_text(text, "\ncopy kernel: %s\netcd:        %s", mst_kernel_streaming()->name,
+    mst_put_text(text, "\ncopy kernel: %s\netcd:        %s", mst_kernel_best(true)->name,
                  found->fault.text);
     for (size_t i = 0; i < found->setup.endpoint_count; i++)
         mst_put_text(text, "%s%s", i ? ", " : "", found->setup.endpoints[i].url);

@@ -11,13 +11,14 @@ standin=$builddir/tests/.libs/standin-13.0.so # unless it was built --without-cu
 
 reports_each_row_as_json() {
     local name
-    prints 0 '^{$' "$MPIRUN" -n 2 "$bench" --quick --json || return
+    prints 0 '^{$' "$MPIRUN" -n 2 "$bench" --quick --json --svg "$folder/sweep.svg" || return
     for name in 'copy limit' socket 'per-page get' 'per-page get, TCP' muster_copy \
         {onboard,offload}', '{mapped,ring,packed} MPI_Iallreduce '4k tokens, 32 layers' streamed \
+        'muster_copy, 2 threads' 'one block, 99th percentile' 'percent of a core' '10 peers' \
         'plain put' 'plain puts' barrier killed 'fallen silent' 'host to disk' 'disk to host' muster_{put,get,has}; do
         grep -q "\"name\":.\"$name\"" <<<"$printed" || { echo "no row: $name" && return 1; }
     done
-    ! grep -E '"(median|mean)":.(null|-)' <<<"$printed"
+    (($(grep -c stroke-width "$folder/sweep.svg") == 5)) && ! grep -E '"(median|mean)":.(null|-)' <<<"$printed"
 }
 
 runs_only_the_suites_named() {
@@ -33,14 +34,44 @@ measures_a_gpu_without_mpirun() {
     MUSTER_CUDA_LIBRARY=$standin prints 0 'GPU to GPU .* x contiguous' "$bench" gpu --quick
 }
 
+# model_is PATTERN CONFIG RANKS OPTION...
+model_is() {
+    printf '%b' "$2" >"$folder/config.json"
+    prints 0 "$1" "$MPIRUN" -n "$3" "$bench" --quick --model "$folder" "${@:4}"
+}
+
+reshards_a_gqa_model_and_says_why() {
+    model_is '3 layers, 2 heads of 32 bytes., from TP 2 PP 1 to TP 1 PP 2' \
+        '{"num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2,
+          "hidden_size": 32, "head_dim": null, "torch_dtype": "float32"}' 4 --from 2 --to=tp1,pp2 &&
+        grep 'mapped, with UCX on tcp/lo: one host' <<<"$printed"
+}
+
+reads_a_nested_mla_config_from_windows() {
+    model_is '2 layers, 1 heads of 1152 bytes, MLA' \
+        '\xef\xbb\xbf{"text_config": {\r\n"num_hidden_layers": 2, "num_attention_heads": 128,\r
+          "kv_lora_rank": 512, "qk_rope_head_dim": 64, "limit": Infinity}}\r\n' 3 --from 2x1
+}
+
+names_what_a_config_lacks() {
+    echo '{"num_attention_heads": 4}' >"$folder/config.json"
+    prints 1 'lacks num_hidden_layers' "$MPIRUN" -n 2 "$bench" --model "$folder/config.json"
+}
+
+folder=$(mktemp -d)
 etcd_start 1
 check "a suite that needs etcd says so" says_what_a_suite_lacks
 check "every suite runs, and reports as JSON" reports_each_row_as_json
 check "a named suite runs alone, and reports as a table" runs_only_the_suites_named
+check "a model with grouped heads goes between splits" reshards_a_gqa_model_and_says_why
+check "a model with latent attention is read" reads_a_nested_mla_config_from_windows
+check "a config's gap is named" names_what_a_config_lacks
+check "splits need their ranks" prints 1 'needs 9 ranks' "$MPIRUN" -n 2 "$bench" --from 4x2
 check "a folder that cannot be used is named" prints 1 'in /no/such: .*--dir' "$bench" disk --dir=/no/such
 [[ ! -f $standin ]] || check "the GPU suite runs without mpirun" measures_a_gpu_without_mpirun
 check "--help needs no mpirun, and lists the suites" prints 0 '^  reshard ' "$bench" --help
 check "an unknown suite is wrong usage" prints 2 'no suite "tcp"' "$bench" tcp
 check "an unknown option is wrong usage" prints 2 'no option "--fast"' "$bench" --fast
 check "one rank is wrong usage" prints 2 'needs 2 ranks, and has 1' "$MPIRUN" -n 1 "$bench"
+rm -r "$folder"
 finish

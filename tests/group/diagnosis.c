@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,6 +36,35 @@ static int warnings(void)
     for (const char *at = read_file(log_path); (at = strstr(at, "] warn: ")); at++)
         count++;
     return count;
+}
+
+/* Its copy goes on, unattended, while this thread spins on the same core. */
+static void a_shared_core_is_named_once(void)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    expect(sched_setaffinity(0, sizeof one, &one) == 0);
+    capture_log();
+    job_set("SLOW=1h");
+    side *team = side_open("team", 0, 1);
+    muster_pool *pool;
+    expect_ok(muster_pool_create(team->worker,
+                                 &(muster_pool_params){sizeof(muster_pool_params), "kv",
+                                                       .blocks = 2, .head_bytes = 128 << 20},
+                                 &pool));
+    time_t start = time(NULL);
+    for (int more = 5; more; more -= warnings() > 0) {
+        muster_request *copy;
+        expect(time(NULL) - start < 40);
+        expect_ok(muster_copy(team->group, MOVE(KV(0), KV(1)), 1, NULL, &copy));
+        while (muster_request_item(copy, 0, 0) == MUSTER_PENDING)
+            continue;
+        expect_good(copy);
+    }
+    expect(warnings() == 1);
+    expect_text(read_file(log_path), "shares CPU ");
+    expect_text(read_file(log_path), "set MUSTER_PROGRESS_CPUS");
 }
 
 static void one_rank_names_the_late_one_once(void)
@@ -186,6 +216,7 @@ static void bytes_and_latency_go_by_peer_and_path(void)
 }
 
 const scene scenes[] = {
+    SCENE(a_shared_core_is_named_once, 1, FIXED | NO_MPI),
     SCENE(one_rank_names_the_late_one_once, 3, FIXED | NO_MPI),
     SCENE(a_rank_says_what_its_own_part_waits_for_but_an_offer_is_patient, 2, FIXED | NO_MPI),
     SCENE(the_trace_is_whole_while_a_job_hangs_and_after_it, 1, NO_MPI),

@@ -33,6 +33,11 @@ two_jobs_meet_through_etcd_on_another_host() {
         ends prefill 0 'the prompt was taken'
 }
 
+the_benchmark_runs_across_hosts() {
+    prints 0 'packed, with UCX on tcp/eth0: another host' \
+        mpirun_on host0,host1 "$(type -P muster-bench)" model --quick
+}
+
 scenes() {
     prints 0 '^ok 1 ' env SCENE='(packed)' "${builddir:?}/tests/$1.t"
 }
@@ -45,6 +50,7 @@ export OMPI_MCA_{oob,btl}_tcp_if_include=eth0
 export ASAN_OPTIONS=leak_check_at_exit=0
 unset OMPI_MCA_mca_base_env_list
 play the_demo_runs_across_hosts
+play the_benchmark_runs_across_hosts
 play two_jobs_meet_through_etcd_on_another_host
 for program in peer/{transfers,offers,layers,faults,teardown}; do
     check "the scenes of $program pass with a host for each rank" scenes "$program"
