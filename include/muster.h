@@ -31,6 +31,7 @@ typedef struct muster_request muster_request; /* one operation in flight, then i
 typedef struct muster_roster muster_roster;   /* a membership that changes over time */
 typedef struct muster_group muster_group;     /* ranks that do each operation together */
 typedef struct muster_pool muster_pool;       /* this rank's blocks on one tier */
+typedef struct muster_hold muster_hold;       /* keeps a pool's memory beyond the pool */
 
 typedef enum muster_status {
     MUSTER_OK = 0,
@@ -143,9 +144,11 @@ uint64_t muster_request_item_bytes(const muster_request *request, size_t list, s
 void *muster_request_user(const muster_request *request);
 
 /* For event loops: the descriptor is readable while muster_finished has something to hand out.
- * That is each finished request made with MUSTER_QUEUE, once. */
+ * That is each finished request made with MUSTER_QUEUE, once. Any other, such as a barrier's, can
+ * be queued later, also after it has finished. */
 int muster_fd(muster *worker);
 size_t muster_finished(muster *worker, muster_request **requests, size_t room);
+void muster_request_queue(muster_request *request);
 
 /* ---- Barrier --------------------------------------------------------------------------------- */
 
@@ -282,6 +285,12 @@ muster_status muster_pool_destroy(muster_pool *pool);
 /* A cell's address, by this rank's own indices; NULL if out of range or on disk. */
 void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, uint32_t kv,
                      uint32_t token, uint32_t head);
+
+/* For tensors over memory that the library allocated: it stays valid until every hold is released,
+ * even once the pool or its worker is gone. A hold does not make the pool BUSY. NULL for a NULL
+ * pool. */
+muster_hold *muster_pool_hold(muster_pool *pool);
+void muster_hold_release(muster_hold *hold);
 
 /* ---- Groups ---------------------------------------------------------------------------------- */
 

@@ -434,7 +434,7 @@ muster_status mst_loop_spawn(const mst_loop *loop, void *(*run)(void *argument),
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    if (CPU_COUNT(&loop->cpus))
+    if (loop && CPU_COUNT(&loop->cpus))
         pthread_attr_setaffinity_np(&attributes, sizeof loop->cpus, &loop->cpus);
     /* Signals are the application's: the thread inherits a mask that blocks them all. */
     sigset_t all, before;

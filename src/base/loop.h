@@ -19,7 +19,8 @@ typedef struct mst_loop mst_loop;
 muster_status mst_loop_create(const cpu_set_t *cpus, mst_loop **loop, mst_error *error);
 void mst_loop_destroy(mst_loop *loop);
 
-/* From anywhere: starts another thread of the library's, on the same CPUs and deaf to signals. */
+/* From anywhere: starts another thread of the library's, deaf to signals, and on the loop's CPUs
+ * if there is a loop. */
 muster_status mst_loop_spawn(const mst_loop *loop, void *(*run)(void *argument), void *argument,
                              pthread_t *thread, mst_error *error);
 

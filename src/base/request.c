@@ -44,6 +44,13 @@ static void dequeue(muster_request *request)
         eventfd_read(request->home->fd, &count);
 }
 
+void mst_request_queue(muster_request *request)
+{
+    if (!request->queued && request->status != MUSTER_PENDING)
+        enqueue(request);
+    request->queued = true;
+}
+
 size_t mst_requests_dequeue(mst_requests *requests, muster_request **out, size_t room)
 {
     size_t count = 0;

@@ -67,6 +67,7 @@ struct muster_request {
 
 muster_request *mst_request_create(mst_requests *requests, const mst_request_ops *ops, void *owner);
 void mst_request_destroy(muster_request *request);
+void mst_request_queue(muster_request *request); /* unless it has been */
 
 /* Copies `text`, which is NULL for OK. The request and its owner then part. */
 void mst_request_finish(muster_request *request, muster_status status, const char *text);

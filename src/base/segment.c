@@ -166,13 +166,17 @@ bool mst_segment_sealed(const mst_segment *segment)
     return *seal_of(segment) == segment->key.seal;
 }
 
+void mst_segment_unseal(mst_segment *segment)
+{
+    if (segment->data && segment->owned && segment->creator == getpid())
+        *seal_of(segment) = 0;
+}
+
 void mst_segment_close(mst_segment *segment)
 {
-    if (segment->data) {
-        if (segment->owned && segment->creator == getpid())
-            *seal_of(segment) = 0;
+    mst_segment_unseal(segment);
+    if (segment->data)
         shmdt(segment->data);
-    }
     *segment = (mst_segment){0};
 }
 

@@ -42,6 +42,7 @@ void mst_segment_prefault(const mst_segment *segment, size_t offset, size_t size
 /* Whether the owner had not closed it yet, as of after every read made so far. */
 bool mst_segment_sealed(const mst_segment *segment);
 
+void mst_segment_unseal(mst_segment *segment); /* closes it for the others alone */
 void mst_segment_close(mst_segment *segment);
 
 void mst_put_segment_key(mst_buffer *buffer, const mst_segment_key *key);

@@ -146,7 +146,7 @@ static bool parse_cpus(const char *text, void *field)
 #define FIELD(name) offsetof(mst_settings, name)
 
 const mst_setting mst_setting_table[] = {
-    {"LOG", NULL, "warn", "How much goes to stderr.", parse_level,
+    {"LOG", NULL, "warn", "How much goes to stderr, for the whole process.", parse_level,
      "off, error, warn, info or debug", FIELD(log)},
     {"TIMEOUT", NULL, "60s", "The deadline of a group's operations, where a call gives none.",
      parse_timeout, MST_DURATION_EXAMPLES ", or forever", FIELD(timeout_ms)},
@@ -157,8 +157,8 @@ const mst_setting mst_setting_table[] = {
     {"PATHS", NULL, "all", "The paths that transfers between processes may take.", parse_paths,
      "all, or a list of mapped, ring, rdma and packed", FIELD(paths)},
     {"VERDICTS", NULL, "auto",
-     "What carries verdicts: MPI where a group can use it, or always UCX.", parse_verdicts,
-     "auto or ucx", FIELD(verdicts_over_ucx)},
+     "What carries verdicts: MPI where a group can use it, or UCX if any rank says so.",
+     parse_verdicts, "auto or ucx", FIELD(verdicts_over_ucx)},
     {"HUGE_PAGES", NULL, "yes", "Whether pools that the library allocates ask for huge pages.",
      mst_parse_switch, "yes or no", FIELD(huge_pages)},
     {"COPY_THREADS", NULL, "1", "How many threads share a large copy, or a transfer by mapped.",
@@ -239,6 +239,8 @@ static void warn_if_unknown(const char *assignment)
     name_of(assignment, name);
     if (strcmp(name, "GENERATION") == 0 || strcmp(name, "HOSTS") == 0)
         return; /* `muster run` sets these for its command */
+    if (strcmp(name, "LIBRARY") == 0)
+        return; /* the Python package's */
     const char *nearest = "";
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < mst_setting_count; i++) {

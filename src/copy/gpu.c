@@ -214,7 +214,7 @@ void mst_fence_drop(mst_fence *fence)
 /* ---- Visits ---------------------------------------------------------------------------------- */
 
 typedef struct visit {
-    mst_gpu *gpu;
+    const mst_cuda *cuda;
     int device;
     muster_status (*call)(const mst_cuda *cuda, void *user, mst_error *error);
     void *user;
@@ -225,7 +225,7 @@ typedef struct visit {
 static void *pay_visit(void *argument)
 {
     visit *self = argument;
-    const mst_cuda *cuda = &self->gpu->cuda;
+    const mst_cuda *cuda = self->cuda;
     if (self->device >= 0) {
         self->status =
             mst_cuda_check(cuda, cuda->set_device(self->device), "use the GPU", self->error);
@@ -239,14 +239,14 @@ static void *pay_visit(void *argument)
 
 /* Not the caller's own thread: if that has never chosen a device, going back to the default would
  * make a context there, at the cost of hundreds of MB on another rank's GPU. */
-muster_status mst_gpu_visit(mst_gpu *gpu, int index,
+muster_status mst_gpu_visit(const mst_cuda *cuda, int index,
                             muster_status (*call)(const mst_cuda *cuda, void *user,
                                                   mst_error *error),
                             void *user, mst_error *error)
 {
-    visit self = {gpu, index, call, user, error, MUSTER_OK};
+    visit self = {cuda, index, call, user, error, MUSTER_OK};
     pthread_t thread;
-    MST_TRY(mst_loop_spawn(gpu->loop, pay_visit, &self, &thread, error));
+    MST_TRY(mst_loop_spawn(NULL, pay_visit, &self, &thread, error));
     pthread_join(thread, NULL);
     return self.status;
 }

@@ -17,7 +17,7 @@ void mst_gpu_use(mst_gpu *gpu, int index); /* it has a pool there, and so a cont
 
 /* From anywhere: runs `call` on a thread whose current device is that one, and waits for it. With a
  * negative `index` it has none. */
-muster_status mst_gpu_visit(mst_gpu *gpu, int index,
+muster_status mst_gpu_visit(const mst_cuda *cuda, int index,
                             muster_status (*call)(const mst_cuda *cuda, void *user,
                                                   mst_error *error),
                             void *user, mst_error *error);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/fork.h"
 #include "base/hash.h"
 #include "base/params.h"
 
@@ -28,7 +29,7 @@ static void close_disk(muster_pool *pool)
     mst_disk_destroy(pool->disk);
 }
 
-static const mst_tier_ops disk_tier = {"disk", open_disk, close_disk};
+static const mst_tier_ops disk_tier = {"disk", open_disk, .close = close_disk};
 
 static const mst_tier_ops *const tier_ops[] = {
     [MUSTER_HOST] = &mst_host_tier, [MUSTER_DEVICE] = &mst_device_tier, [MUSTER_DISK] = &disk_tier};
@@ -111,6 +112,7 @@ muster_status mst_pool_create(const muster_pool_params *params, mst_tiers *tiers
     pool->info.id = mst_random();
     pool->info.hidden = params->hidden;
     pool->tiers = tiers;
+    pool->hold = (muster_hold){1, mst_lineage()};
     if (build(pool, params, error)) {
         mst_pool_destroy(pool);
         return mst_error_within(error, "pool \"%s\"", params->name);
@@ -128,7 +130,18 @@ void mst_pool_destroy(muster_pool *pool)
 {
     if (!pool)
         return;
-    tier_ops[pool->info.tier]->close(pool);
+    if (tier_ops[pool->info.tier]->close)
+        tier_ops[pool->info.tier]->close(pool);
+    mst_hold_release(&pool->hold);
+}
+
+void mst_hold_release(muster_hold *hold)
+{
+    muster_pool *pool = MST_OWNER(hold, muster_pool, hold);
+    if (hold->lineage != mst_lineage() || --hold->count)
+        return;
+    if (pool->allocated)
+        tier_ops[pool->info.tier]->free_memory(pool);
     free(pool->bases);
     free(pool);
 }

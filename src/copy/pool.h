@@ -2,6 +2,8 @@
 #ifndef MST_POOL_H
 #define MST_POOL_H
 
+#include <stdatomic.h>
+
 #include "base/segment.h"
 #include "copy/disk.h"
 #include "copy/tiers.h"
@@ -29,6 +31,12 @@ typedef enum mst_pinning {
     MST_PINNED_BY_US
 } mst_pinning;
 
+/* The pool's own, and those of muster_pool_hold. The last frees the memory. */
+struct muster_hold {
+    atomic_size_t count;
+    unsigned lineage;
+};
+
 struct muster_pool {
     mst_pool_info info;
     mst_tiers *tiers;
@@ -39,6 +47,8 @@ struct muster_pool {
     mst_segment segment; /* the library's host memory, if shared memory was to be had */
     mst_pinning pinning;
     int device;
+    mst_cuda cuda; /* to free its memory, which may outlast the tiers */
+    muster_hold hold;
     mst_disk *disk;
 
     /* For the modules above. */
@@ -52,6 +62,7 @@ struct muster_pool {
 muster_status mst_pool_create(const muster_pool_params *params, mst_tiers *tiers,
                               muster_pool **pool, mst_error *error);
 void mst_pool_destroy(muster_pool *pool);
+void mst_hold_release(muster_hold *hold);
 
 /* For mst_loop_wait: nothing that the library began is still at work on it. */
 bool mst_pool_idle(void *pool);
@@ -60,7 +71,8 @@ bool mst_pool_idle(void *pool);
 typedef struct mst_tier_ops {
     const char *name;
     muster_status (*open)(muster_pool *pool, const muster_pool_params *params, mst_error *error);
-    void (*close)(muster_pool *pool);
+    void (*close)(muster_pool *pool);       /* may be NULL */
+    void (*free_memory)(muster_pool *pool); /* if it is `allocated`; the tiers may be gone */
 } mst_tier_ops;
 
 extern const mst_tier_ops mst_host_tier, mst_device_tier;

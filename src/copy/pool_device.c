@@ -33,7 +33,8 @@ static muster_status examine(const mst_cuda *cuda, void *user, mst_error *error)
 
 muster_status mst_pool_examine(const muster_pool *pool, mst_cuda_pointer *kind, mst_error *error)
 {
-    return mst_gpu_visit(pool->tiers->gpu, -1, examine, &(examination){pool, kind}, error);
+    return mst_gpu_visit(mst_gpu_cuda(pool->tiers->gpu), -1, examine, &(examination){pool, kind},
+                         error);
 }
 
 static muster_status adopt(muster_pool *pool, mst_error *error)
@@ -56,6 +57,7 @@ static muster_status allocate(const mst_cuda *cuda, void *user, mst_error *error
         return mst_error_within(error, "%zu bytes on GPU %d", size, pool->device);
     pool->bases[0] = memory;
     pool->allocated = true;
+    pool->cuda = *cuda;
 
     mst_cuda_stream stream;
     mst_cuda_result result = cuda->create_stream(&stream, MST_CUDA_NON_BLOCKING);
@@ -80,7 +82,7 @@ static muster_status open_device(muster_pool *pool, const muster_pool_params *pa
         return mst_fail(error, MUSTER_ERR_INVALID, "device is %d, but this process sees %d GPUs",
                         pool->device, devices);
     if (!params->bases)
-        MST_TRY(mst_gpu_visit(gpu, pool->device, allocate, pool, error));
+        MST_TRY(mst_gpu_visit(mst_gpu_cuda(gpu), pool->device, allocate, pool, error));
     mst_gpu_use(gpu, pool->device);
     return mst_tiers_settle(pool->tiers, pool->device, error);
 }
@@ -90,11 +92,10 @@ static muster_status release(const mst_cuda *cuda, void *memory, mst_error *erro
     return mst_cuda_check(cuda, cuda->release(memory), "free it", error);
 }
 
-static void close_device(muster_pool *pool)
+static void free_device(muster_pool *pool)
 {
     mst_error ignored;
-    if (pool->allocated)
-        mst_gpu_visit(pool->tiers->gpu, pool->device, release, pool->bases[0], &ignored);
+    mst_gpu_visit(&pool->cuda, pool->device, release, pool->bases[0], &ignored);
 }
 
-const mst_tier_ops mst_device_tier = {"device", open_device, close_device};
+const mst_tier_ops mst_device_tier = {"device", open_device, .free_memory = free_device};

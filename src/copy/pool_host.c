@@ -41,12 +41,17 @@ static void close_host(muster_pool *pool)
 {
     if (pool->pinning == MST_PINNED_BY_US)
         mst_tiers_unpin(pool->tiers, pool->bases[0]);
-    if (pool->allocated && !pool->segment.data)
+    mst_segment_unseal(&pool->segment);
+}
+
+static void free_host(muster_pool *pool)
+{
+    if (!pool->segment.data)
         munmap(pool->bases[0], pool->info.shape.base_bytes);
     mst_segment_close(&pool->segment);
 }
 
-const mst_tier_ops mst_host_tier = {"host", open_host, close_host};
+const mst_tier_ops mst_host_tier = {"host", open_host, close_host, free_host};
 
 mst_pinning mst_pool_pin(const muster_pool *pool)
 {

@@ -51,13 +51,14 @@ static muster_status unpin(const mst_cuda *cuda, void *memory, mst_error *error)
 
 muster_status mst_tiers_pin(mst_tiers *tiers, void *memory, size_t size, mst_error *error)
 {
-    return mst_gpu_visit(tiers->gpu, tiers->home, pin, &(stretch){memory, size}, error);
+    return mst_gpu_visit(mst_gpu_cuda(tiers->gpu), tiers->home, pin, &(stretch){memory, size},
+                         error);
 }
 
 void mst_tiers_unpin(mst_tiers *tiers, void *memory)
 {
     mst_error ignored;
-    mst_gpu_visit(tiers->gpu, tiers->home, unpin, memory, &ignored);
+    mst_gpu_visit(mst_gpu_cuda(tiers->gpu), tiers->home, unpin, memory, &ignored);
 }
 
 muster_status mst_tiers_settle(mst_tiers *tiers, int device, mst_error *error)

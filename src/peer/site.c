@@ -41,8 +41,9 @@ static void register_gpu_pool(mst_site *site, muster_pool *pool)
         !(site->settings->paths & MST_PATH_BIT(MST_RDMA)) || !mst_link_reaches_gpus(site->link))
         return;
     mst_error error;
-    pool->info.registered = !mst_gpu_visit(site->tiers.gpu, pool->device, register_there,
-                                           &(registration){site->link, pool}, &error);
+    pool->info.registered =
+        !mst_gpu_visit(mst_gpu_cuda(site->tiers.gpu), pool->device, register_there,
+                       &(registration){site->link, pool}, &error);
     if (!pool->info.registered)
         mst_log(MST_WARN, "peers reach pool \"%s\" through staging: %s", pool->info.name,
                 error.text);

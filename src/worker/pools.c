@@ -77,3 +77,17 @@ void *muster_pool_at(const muster_pool *pool, uint64_t block, uint32_t layer, ui
         return NULL;
     return pool->bases[base] + offset;
 }
+
+muster_hold *muster_pool_hold(muster_pool *pool)
+{
+    if (!pool)
+        return NULL;
+    pool->hold.count++;
+    return &pool->hold;
+}
+
+void muster_hold_release(muster_hold *hold)
+{
+    if (hold)
+        mst_hold_release(hold);
+}

@@ -122,3 +122,12 @@ size_t muster_finished(muster *worker, muster_request **requests, size_t room)
     mst_loop_leave(worker->loop);
     return count;
 }
+
+void muster_request_queue(muster_request *request)
+{
+    if (!MST_IS_OWN(request))
+        return;
+    mst_loop_enter(request->home->loop);
+    mst_request_queue(request);
+    mst_loop_leave(request->home->loop);
+}

@@ -300,6 +300,12 @@ static void an_event_loop_gets_each_request_once(void)
             muster_request_free(finished[i]);
         }
     }
+    expect_ok(muster_copy(team->group, NULL, 0, NULL, &request));
+    expect_ok(muster_wait(request, MUSTER_FOREVER));
+    muster_request_queue(request);
+    expect(poll(&watch, 1, 0) == 1 && muster_finished(team->worker, finished, 3) == 1);
+    expect(*finished == request);
+    muster_request_queue(request);
     expect(poll(&watch, 1, 0) == 0 && muster_finished(team->worker, finished, 3) == 0);
 }
 

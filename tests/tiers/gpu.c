@@ -36,6 +36,21 @@ static void a_new_pool_is_zeroed_and_all_goes_with_the_worker(void)
     expect(!gpu.standin || gpu.standin->live == before);
 }
 
+static void held_memory_outlasts_the_worker(void)
+{
+    side *team = start("13.0");
+    int before = gpu.standin ? gpu.standin->live : 0;
+    muster_pool *pool = TIERED(team, ON_GPU, 0, .name = "kv").pool;
+    muster_hold *hold = muster_pool_hold(pool);
+    void *cell = muster_pool_at(pool, 0, 0, 0, 0, 0);
+    char byte = 1;
+    side_close(team);
+    gpu_copy(0, &byte, cell, 1);
+    expect(byte == 0 && (!gpu.standin || gpu.standin->live == before + 1));
+    muster_hold_release(hold);
+    expect(!gpu.standin || gpu.standin->live == before);
+}
+
 /* As vLLM has it: a tensor for each layer. */
 static void the_caller_s_own_tensors_serve(void)
 {
@@ -449,6 +464,7 @@ static void it_sleeps_with_a_pool_on_each_tier(void)
 
 const scene scenes[] = {
     SCENE(a_new_pool_is_zeroed_and_all_goes_with_the_worker, 1, 0),
+    SCENE(held_memory_outlasts_the_worker, 1, NO_MPI),
     SCENE(the_caller_s_own_tensors_serve, 1, 0),
     SCENE(memory_of_the_wrong_kind_is_refused, 1, 0),
     SCENE(without_a_runtime_only_gpu_pools_are_refused, 1, 0),
