@@ -6,8 +6,16 @@ AM_CPPFLAGS = $(OWN_CPPFLAGS) -I$(srcdir)/tests \
     $(CUDA_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = $(MUSTER_CFLAGS)
 
-include_HEADERS = include/muster.h include/muster_mpi.h
+include_HEADERS = include/muster.h
 pkgconfig_DATA = muster.pc
+CLEANFILES =
+
+cmakedir = $(libdir)/cmake/muster
+cmake_DATA = muster-config.cmake muster-config-version.cmake
+CLEANFILES += $(cmake_DATA)
+$(cmake_DATA): Makefile $(cmake_DATA:%=$(srcdir)/cmake/%.in)
+	$(AM_V_GEN)$(SED) -e 's|[@]VERSION@|$(VERSION)|' -e 's|[@]libdir@|$(libdir)|' \
+	    -e 's|[@]includedir@|$(includedir)|' $(srcdir)/cmake/$@.in >$@
 
 # The modules make one archive, which the tests link to reach internal calls. libmuster is that
 # archive with all but the public calls hidden.
@@ -22,9 +30,21 @@ libmuster_la_LIBADD = libmodules.la
 libmuster_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/src/libmuster.map
 EXTRA_libmuster_la_DEPENDENCIES = src/libmuster.map
 
+# What programs rely on: see docs/architecture.md. These need abigail-tools, and a build with -g.
+.PHONY: abi-check abi-record
+CLEANFILES += current.abi
+current.abi: libmuster.la
+	$(AM_V_GEN)abidw --headers-dir $(srcdir)/include --drop-private-types \
+	    --exported-interfaces-only --no-corpus-path --no-comp-dir-path --no-show-locs --short-locs \
+	    --no-elf-needed --type-id-style hash --out-file $@ .libs/libmuster.so
+abi-check: current.abi
+	abidiff $(srcdir)/src/libmuster.abi current.abi
+abi-record: current.abi
+	cp current.abi $(srcdir)/src/libmuster.abi
+
 bin_PROGRAMS =
 noinst_PROGRAMS =
-EXTRA_DIST = README.md bootstrap docs src/libmuster.map
+EXTRA_DIST = README.md bootstrap cmake docs src/libmuster.abi src/libmuster.map
 
 include src/base/module.am
 include src/http/module.am
@@ -37,8 +57,13 @@ include src/peer/module.am
 include src/meet/module.am
 include src/group/module.am
 include src/worker/module.am
-include src/mpi/module.am
 include src/tools/module.am
+include src/python/module.am
+if WITH_MPI
+include_HEADERS += include/muster_mpi.h
+include src/mpi/module.am
 include src/tools/bench/module.am
 include mpi-examples/module.am
+endif
+include docs/tools/module.am
 include tests/module.am

@@ -10,6 +10,7 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AC_PROG_AWK
+AC_PROG_SED
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
@@ -24,6 +25,7 @@ MUSTER_XXHASH
 MUSTER_URING
 MUSTER_CUDA
 MUSTER_CHECK
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 AC_CONFIG_FILES([Makefile muster.pc])
 AC_OUTPUT
@@ -33,7 +35,7 @@ AC_MSG_NOTICE([
   muster $VERSION
     prefix      $prefix
     compiler    $CC $CFLAGS
-    MPI         $MPI_VERSION ($MPIRUN)
+    MPI         $MPI_VERSION $MPIRUN
     UCX         $UCX_VERSION
     libcurl     $CURL_VERSION
     cJSON       $CJSON_VERSION

@@ -21,4 +21,5 @@ AC_DEFUN([MUSTER_COMPILER], [
   # clang objects to adding 0 to NULL, as a loop over an empty array does.
   AS_IF([test "$enable_fuzzers" != no], [MUSTER_CFLAGS="$MUSTER_CFLAGS -fno-sanitize=pointer-overflow"])
   AC_SUBST([MUSTER_CFLAGS])
+  AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" != no])
 ])

@@ -53,6 +53,7 @@ trims() {
 minio_require
 minio_start http >&2 || exit
 check "the scenes of keys.t pass" scenes
+has_mpi || { finish && exit; } # the rest store by an example
 check "a bucket in the host's name" works "s3://bucket/virtual?style=virtual"
 check "a session token" with_a_session_token
 check "a profile in AWS's files" from_the_files

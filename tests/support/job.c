@@ -3,8 +3,6 @@
 
 #include <ftw.h>
 #include <limits.h>
-#include <mpi.h>
-#include <muster_mpi.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -15,6 +13,11 @@
 #include "base/json.h"
 #include "support/noticeboard.h"
 #include "support/stage.h"
+
+#include "config.h"
+#ifdef WITH_MPI
+#include <muster_mpi.h>
+#endif
 
 enum {
     SIDES_MAX = 8,
@@ -260,18 +263,21 @@ static int gather(const void *mine, void *all, size_t bytes, void *user)
 
 muster_status side_form(side *self, const char *name, const muster_options *options)
 {
-    if (!under_mpi)
-        return self->rank < 0
-                   ? MUSTER_OK
-                   : muster_group_from_allgather(self->worker, self->rank, self->size, gather, self,
-                                                 name, options, &self->group);
-    MPI_Comm comm;
-    MPI_Comm_split(MPI_COMM_WORLD, self->rank < 0 ? MPI_UNDEFINED : 0, self->rank, &comm);
-    if (self->rank < 0)
-        return MUSTER_OK;
-    muster_status status = muster_group_from_mpi(self->worker, comm, name, options, &self->group);
-    MPI_Comm_free(&comm);
-    return status;
+#ifdef WITH_MPI
+    if (under_mpi) {
+        MPI_Comm comm;
+        MPI_Comm_split(MPI_COMM_WORLD, self->rank < 0 ? MPI_UNDEFINED : 0, self->rank, &comm);
+        if (self->rank < 0)
+            return MUSTER_OK;
+        muster_status status =
+            muster_group_from_mpi(self->worker, comm, name, options, &self->group);
+        MPI_Comm_free(&comm);
+        return status;
+    }
+#endif
+    return self->rank < 0 ? MUSTER_OK
+                          : muster_group_from_allgather(self->worker, self->rank, self->size,
+                                                        gather, self, name, options, &self->group);
 }
 
 side *side_open(const char *name, int first, int size)

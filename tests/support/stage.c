@@ -1,7 +1,6 @@
 #include "support/stage.h"
 
 #include <fcntl.h>
-#include <mpi.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "config.h"
 #include "support/noticeboard.h"
 #include "support/suite.h"
 
@@ -123,6 +123,9 @@ void add_tests(TCase *tests)
 
 /* ---- Under mpirun ---------------------------------------------------------------------------- */
 
+#ifdef WITH_MPI
+#include <mpi.h>
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 #define ignore_leaks(ignored) ((ignored) ? __lsan_disable() : __lsan_enable())
@@ -181,3 +184,5 @@ int main(int count, char **arguments)
         return run_under_mpi(MPI_THREAD_FUNNELED);
     return run_suite();
 }
+
+#endif

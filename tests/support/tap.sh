@@ -14,6 +14,10 @@ check() {
     fi
 }
 
+has_mpi() {
+    [[ ${MPIRUN:-} ]]
+}
+
 finish() {
     echo "1..$tap_count"
 }

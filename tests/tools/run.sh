@@ -151,5 +151,5 @@ play a_killed_launcher_leaves_no_child
 play too_few_time_out_but_a_spare_waits
 play a_launcher_that_cannot_serve_disturbs_nobody
 play one_that_is_cut_off_stops_its_command_and_joins_again
-play it_starts_mpirun_over_the_members
+has_mpi && play it_starts_mpirun_over_the_members
 finish

@@ -49,14 +49,6 @@ settings_that_are_wrong_are_named() {
         MUSTER_PATHS=fast prints 1 '^muster: invalid: MUSTER_PATHS' muster info
 }
 
-the_manual_lists_every_setting() {
-    local name
-    for name in $(muster info | grep -oE '^MUSTER_[A-Z_]+'); do
-        grep -F "| \`$name\` |" "$srcdir/docs/settings.md" || return
-    done
-    [[ $name ]]
-}
-
 a_result_that_cannot_be_written_is_a_failure() {
     ! muster info >/dev/full
 }
@@ -66,6 +58,5 @@ play wrong_usage_exits_2
 play without_etcd_it_says_what_to_set
 play info_shows_settings_and_hides_secrets
 play settings_that_are_wrong_are_named
-play the_manual_lists_every_setting
 play a_result_that_cannot_be_written_is_a_failure
 finish

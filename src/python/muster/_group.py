@@ -1,0 +1,270 @@
+"""Ranks that do each operation together."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+from . import _abi
+from ._handle import Closing, Handle, blocking, in_slices
+from ._keys import pack_keys
+from ._launchers import over_mpi
+from ._library import c, fetch_text, milliseconds, only_timeout, struct, text
+from ._pool import Blocks, Pool
+from ._request import Request
+from ._store import Store
+from ._tensors import stream_address
+from ._watcher import Watcher
+from .errors import InvalidError, PendingError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+
+Move = tuple[Blocks, Blocks]
+Keyed = tuple[Iterable[int], Blocks | Pool]
+
+
+class Options(TypedDict, total=False):
+    """Those of muster_options. One that makes no sense for a call fails its request."""
+
+    timeout: float | None
+    after: Request[Any] | None
+    layers: range | None
+    ticket: str | None
+    peer_rank: int | None
+    stream: Any
+    per_rank: bool
+    verify: bool
+    layered: bool
+    writable: bool
+    more: bool
+
+
+def _as_struct(options: Options) -> _abi.Options:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"no option {min(unknown)!r}: there are {', '.join(Options.__annotations__)}"
+        )
+    switches = ("per_rank", "verify", "layered", "writable", "more")
+    flags: int = sum(_abi.Flag[name.upper()] for name in switches if options.get(name))
+    fields: dict[str, Any] = {}
+    if (layers := options.get("layers")) is not None:
+        if not isinstance(layers, range) or not layers or layers.step != 1:
+            raise InvalidError(
+                f"layers is {layers}: give a range with some in it, like range(4, 8)"
+            )
+        fields.update(first_layer=layers.start, layers=len(layers))
+    if (rank := options.get("peer_rank")) is not None:
+        flags |= _abi.Flag.PEER_RANK
+        fields["peer_rank"] = rank
+    if (stream := options.get("stream")) is not None:
+        flags |= _abi.Flag.STREAM
+        fields["cuda_stream"] = stream_address(stream)
+    timeout, ticket = milliseconds(options.get("timeout")), text(options.get("ticket"))
+    return struct(_abi.Options, flags=flags, timeout_ms=timeout, ticket=ticket, **fields)
+
+
+def _pairs(moves: Sequence[Move | Blocks], options: Options, ours_first: bool) -> list[Move]:
+    alone = [move.pool for move in moves if isinstance(move, Blocks)]
+    if alone and (not options.get("ticket") or len(set(alone)) < len(alone)):
+        raise InvalidError("write each move as one pair: (source, destination)")
+    pairs = []
+    for move in moves:
+        if isinstance(move, Blocks):
+            offered = Blocks(move.pool, count=move.count, first_token=move.first_token)
+            move = (move, offered) if ours_first else (offered, move)
+        pairs.append(move)
+    return pairs
+
+
+def _nothing(_: ctypes.c_void_p) -> None:
+    return None
+
+
+class Group(Closing):
+    """Every rank makes the same calls in the same order, but for those that say they are local."""
+
+    def __init__(self, handle: Handle, name: str, watcher: Watcher, pools: Mapping[str, Pool]):
+        self._handle = handle
+        self._watcher = watcher
+        self._pools = pools
+        self._driven = False
+        self.name = name
+        with handle as pointer:
+            self.rank: int = c.group_rank(pointer)
+            self.size: int = c.group_size(pointer)
+
+    def _submit(
+        self,
+        call: Callable[..., object],
+        arguments: Sequence[object],
+        options: Options,
+        result: Callable[[ctypes.c_void_p], T],
+        items: Sequence[Blocks] = (),
+    ) -> Request[T]:
+        native = _as_struct(options)
+        after = options.get("after")
+        request = Request(self._watcher, result, [each.count for each in items], self.size)
+        if result is not _nothing:
+            request._handle.keep(result)
+        with self._handle as pointer, after._handle if after else nullcontext() as before:
+            native.after = before
+            call(pointer, *arguments, ctypes.byref(native), ctypes.byref(request._handle.pointer))
+        return request
+
+    def _follow_torch(self, ours: Iterable[Blocks], options: Options) -> Options:
+        """Work on PyTorch's CUDA tensors goes behind its current stream, as PyTorch's own does."""
+        for blocks in () if self._driven or "stream" in options else ours:
+            pool = self._pools.get(blocks.pool)
+            if pool is not None and pool._current_stream:
+                return {**options, "stream": pool._current_stream()}
+        return options
+
+    def _transfer(
+        self,
+        call: Callable[..., object],
+        peer: Sequence[str],
+        moves: Sequence[Move],
+        ours: Iterable[Blocks],
+        options: Options,
+    ) -> Request[None]:
+        sides = [side._as_struct() for source, target in moves for side in (source, target)]
+        arguments = (*map(text, peer), (_abi.Blocks * len(sides))(*sides), len(moves))
+        options = self._follow_torch(ours, options)
+        return self._submit(call, arguments, options, _nothing, [target for _, target in moves])
+
+    def copy(self, *moves: Move, **options: Unpack[Options]) -> Request[None]:
+        """Each move is (source, destination), in each rank's own pools."""
+        ours = [side for move in _pairs(moves, {}, ours_first=True) for side in move]
+        return self._transfer(c.copy, (), moves, ours, options)
+
+    def onboard(
+        self, peer: str, *moves: Move | Blocks, **options: Unpack[Options]
+    ) -> Request[None]:
+        """From the peer's blocks to ours. With a ticket, a move may be just ours: it then takes as
+        many of those offered, from the peer's pool of the same name."""
+        pairs = _pairs(moves, options, ours_first=False)
+        return self._transfer(c.onboard, [peer], pairs, (ours for _, ours in pairs), options)
+
+    def offload(
+        self, peer: str, *moves: Move | Blocks, **options: Unpack[Options]
+    ) -> Request[None]:
+        """From our blocks to the peer's. With a ticket, a move may be just ours."""
+        pairs = _pairs(moves, options, ours_first=True)
+        return self._transfer(c.offload, [peer], pairs, (ours for ours, _ in pairs), options)
+
+    def offer(self, ticket: str, /, *blocks: Blocks, **options: Unpack[Options]) -> Request[None]:
+        """Lends blocks to the transfer that brings the ticket. They are free again when it ends."""
+        lists = (_abi.Blocks * len(blocks))(*(each._as_struct() for each in blocks))
+        options = self._follow_torch(blocks, options)
+        return self._submit(c.offer, (text(ticket), lists, len(blocks)), options, _nothing, blocks)
+
+    def _on_store(
+        self,
+        call: Callable[..., object],
+        store: Store | str,
+        lists: Sequence[Keyed],
+        options: Options,
+    ) -> Request[None]:
+        keys = [pack_keys(its) for its, _ in lists]
+        items, native = [], (_abi.Keyed * len(lists))()
+        for packed, (_, where), keyed in zip(keys, lists, native, strict=True):
+            count = len(packed) // 16
+            blocks = Blocks(where.name, count=count) if isinstance(where, Pool) else where
+            if blocks.count != count:
+                raise InvalidError(f'pool "{blocks.pool}": {count} keys for {blocks.count} blocks')
+            keyed.keys, keyed.blocks = packed, blocks._as_struct()
+            items.append(blocks)
+        if call in (c.put, c.get):
+            options = self._follow_torch(items, options)
+        name = store if isinstance(store, str) else store.name
+        return self._submit(call, (text(name), native, len(lists)), options, _nothing, items)
+
+    def put(self, store: Store | str, *lists: Keyed, **options: Unpack[Options]) -> Request[None]:
+        """Each list is (keys, blocks)."""
+        return self._on_store(c.put, store, lists, options)
+
+    def get(self, store: Store | str, *lists: Keyed, **options: Unpack[Options]) -> Request[None]:
+        """An absent key fails the request, but the others load: see its prefix() and items()."""
+        return self._on_store(c.get, store, lists, options)
+
+    def has(self, store: Store | str, *lists: Keyed, **options: Unpack[Options]) -> Request[None]:
+        """Each list is (keys, pool). The answer is in the request's prefix() and items()."""
+        return self._on_store(c.has, store, lists, options)
+
+    def remove(
+        self, store: Store | str, *lists: Keyed, **options: Unpack[Options]
+    ) -> Request[None]:
+        return self._on_store(c.remove, store, lists, options)
+
+    def allgather(self, mine: bytes, **options: Unpack[Options]) -> Request[list[bytes]]:
+        """Every rank's bytes, which must be of one length."""
+        mine = memoryview(mine).tobytes()
+        size, ranks = len(mine), range(self.size)
+        room = ctypes.create_string_buffer(size * self.size)
+
+        def split(_: ctypes.c_void_p) -> list[bytes]:
+            whole = room.raw
+            return [whole[rank * size : (rank + 1) * size] for rank in ranks]
+
+        return self._submit(c.allgather, (mine, room, size), options, split)
+
+    def exchange(self, value: object, timeout: float | None = None) -> list[Any]:
+        """Blocks, and returns every rank's value, by way of JSON."""
+        mine = json.dumps(value).encode()
+        sizes = self.allgather(len(mine).to_bytes(8, "big"), timeout=timeout).wait()
+        padded = mine.ljust(int.from_bytes(max(sizes), "big"))
+        return [json.loads(each) for each in self.allgather(padded, timeout=timeout).wait()]
+
+    def card(self, timeout: float | None = None) -> str:
+        """How to reach this group, and the pools that it has now. Its holder can reach them."""
+        return blocking(
+            self._handle, lambda at: fetch_text(c.group_card, at, only_timeout(timeout))
+        )
+
+    def publish(self, timeout: float | None = None) -> None:
+        """Keeps the card in etcd, under the group's name, while the group lives."""
+        blocking(self._handle, lambda at: c.publish(at, only_timeout(timeout)))
+
+    def connect(
+        self, peer: str, card: str | None = None, **options: Unpack[Options]
+    ) -> Request[None]:
+        """Without a card, it waits for the published one. Transfers queue behind it."""
+        return self._submit(c.connect, (text(peer), text(card)), options, _nothing)
+
+    def connect_mpi(self, comm: Any, timeout: float | None = None) -> None:
+        """Connects the groups of all the communicator's ranks to each other, by name."""
+        over_mpi(self._handle, comm, lambda at, its: c.connect_mpi(at, its, only_timeout(timeout)))
+
+    def disconnect(self, peer: str) -> None:
+        blocking(self._handle, lambda at: c.disconnect(at, text(peer)))
+
+    def connected(self, peer: str) -> bool:
+        """Local."""
+        with self._handle as pointer:
+            return bool(c.connected(pointer, text(peer)))
+
+    def peer_info(self, peer: str) -> Any:
+        """Local: the peer's ranks, their pools, and the path to each."""
+        with self._handle as pointer:
+            return json.loads(fetch_text(c.peer_info, pointer, text(peer)))
+
+    def drive(self) -> None:
+        """On rank 0: from now on its calls run on every rank, and the others serve()."""
+        with self._handle as pointer:
+            c.drive(pointer)
+        self._driven = True
+
+    def serve(self, timeout: float | None = None) -> bool:
+        """True once the driver has closed the group. False if the time ran out first: this rank
+        then goes on serving in the background."""
+        try:
+            in_slices(self._handle, c.serve, timeout, "the driver")
+        except PendingError:
+            return False
+        return True

@@ -1,0 +1,135 @@
+"""Finds libmuster, and turns Python's values into C's. Every call releases the GIL."""
+
+import ctypes
+import json
+import math
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from . import _abi
+from .errors import InvalidError, PayloadError, Status, error_for
+
+SONAME = "libmuster.so.0"
+
+Struct = TypeVar("Struct", bound=ctypes.Structure)
+
+
+def _candidates() -> list[str]:
+    if given := os.environ.get("MUSTER_LIBRARY"):
+        path = Path(given).expanduser()
+        return [str(path / SONAME if path.is_dir() else path)]
+    prefixes = [Path(sys.prefix), Path("/usr/local")]
+    if command := shutil.which("muster"):
+        prefixes.insert(1, Path(command).resolve().parents[1])
+    paths = [prefix / folder / SONAME for prefix in prefixes for folder in ("lib", "lib64")]
+    return [SONAME, *(str(path) for path in paths if path.exists())]
+
+
+def _load() -> ctypes.CDLL:
+    # As it loads, UCX would take SIGHUP and the crash signals from Python.
+    quiet = {"UCX_DEBUG_SIGNO": "0", "UCX_HANDLE_ERRORS": "none"}
+    quiet = {name: value for name, value in quiet.items() if name not in os.environ}
+    faults = []
+    for candidate in _candidates():
+        os.environ.update(quiet)
+        try:
+            return ctypes.CDLL(candidate)
+        except OSError as fault:
+            faults.append(str(fault))
+        finally:
+            for name in quiet:
+                del os.environ[name]
+    raise ImportError(
+        f"muster needs its C library ({'; '.join(faults)}): "
+        f"run `make install`, or set MUSTER_LIBRARY to the path of {SONAME}"
+    )
+
+
+def _is_done(status: int, *_: object) -> bool:
+    if status > Status.PENDING.value:
+        raise error_for(status, c.error().decode(errors="replace"))
+    return status == 0
+
+
+def _bind(calls: dict[str, str]) -> dict[str, Any]:
+    bound = {}
+    for name, signature in calls.items():
+        try:
+            bound[name] = call = library[f"muster_{name}"]
+        except AttributeError as fault:
+            raise ImportError(f"the C library is older than this package: {fault}") from None
+        call.restype = _abi.TYPES[signature[0]]
+        call.argtypes = [_abi.TYPES[letter] for letter in signature[2:]]
+        if signature[0] == "!":
+            call.errcheck = _is_done  # type: ignore[assignment]
+    return bound
+
+
+library = _load()
+has_mpi = hasattr(library, "muster_group_from_mpi")
+
+# c.open is muster_open. A status is raised, or else is True for OK and False for PENDING.
+c: Any = SimpleNamespace(**_bind(_abi.CALLS | (_abi.MPI_CALLS if has_mpi else {})))
+
+
+def version() -> str:
+    """That of the C library."""
+    return str(c.version().decode())
+
+
+def text(value: str | os.PathLike[str] | None) -> bytes | None:
+    if value is None:
+        return None
+    try:
+        encoded = value.encode() if isinstance(value, str) else os.fsencode(value)
+    except UnicodeEncodeError:
+        encoded = os.fsencode(value)
+    if b"\0" in encoded:
+        raise InvalidError(f"{value!r} holds a NUL")
+    return encoded
+
+
+def milliseconds(seconds: float | None) -> int:
+    """For a deadline, where C takes 0 for the default."""
+    if seconds is None:
+        return 0
+    if not seconds >= 0:
+        raise InvalidError(f"a time of {seconds} s: give 0 or more, or math.inf")
+    return max(1, math.ceil(seconds * 1000)) if seconds < 1e12 else _abi.FOREVER
+
+
+def payload(value: object) -> bytes:
+    try:
+        return json.dumps(value, allow_nan=False).encode()
+    except (TypeError, ValueError) as fault:
+        raise PayloadError(f"the payload is not JSON: {fault}") from None
+
+
+def struct(kind: type[Struct], **fields: Any) -> Struct:
+    """Sets `size`, and refuses numbers that ctypes would wrap round."""
+    made = kind(**fields)
+    if hasattr(kind, "size"):
+        made.size = ctypes.sizeof(kind)
+    for name, value in fields.items():
+        if hasattr(value, "__index__") and (getattr(made, name) or 0) != value:
+            raise InvalidError(f"{name} is {value}, which is out of range")
+    return made
+
+
+def only_timeout(seconds: float | None) -> Any:
+    return ctypes.byref(struct(_abi.Options, timeout_ms=milliseconds(seconds)))
+
+
+def fetch_text(call: Callable[..., object], *arguments: object) -> str:
+    """From a call whose last parameter gets a string."""
+    result = ctypes.c_char_p()
+    try:
+        call(*arguments, ctypes.byref(result))
+        return (result.value or b"").decode(errors="replace")
+    finally:
+        c.free(result)

@@ -1,0 +1,187 @@
+"""Operations in flight, and their results."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from . import _abi
+from ._handle import Handle, in_slices
+from ._library import c, milliseconds, struct
+from ._tensors import stream_address
+from ._watcher import Watcher, has_finished
+from .errors import Error, InvalidError, Status, error_for
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T = TypeVar("T")
+
+ALL_LAYERS = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    data: Any
+    rank: int | None
+    previous_rank: int | None
+
+
+def members_of(members: Any, count: int) -> list[Member]:
+    return [
+        Member(
+            each.id.decode(),
+            json.loads(each.data),
+            *(rank if rank >= 0 else None for rank in (each.rank, each.previous_rank)),
+        )
+        for each in members[:count]
+    ]
+
+
+def barrier_members(request: ctypes.c_void_p) -> list[Member]:
+    members = ctypes.POINTER(_abi.Member)()
+    count = c.request_members(request, ctypes.byref(members))
+    return members_of(members, count)
+
+
+def _layer_count(layers: int) -> int:
+    if layers < 0:
+        raise InvalidError(f"layers is {layers}")
+    return min(layers, ALL_LAYERS)
+
+
+class Request(Generic[T]):
+    """Wait for it, or await it. Dropping it, or a task that awaits it, never cancels it.
+
+    The end of a `with` waits for it, or closes it if there was an exception."""
+
+    def __init__(
+        self,
+        watcher: Watcher,
+        result: Callable[[ctypes.c_void_p], T],
+        counts: Sequence[int] = (),
+        ranks: int = 0,
+    ) -> None:
+        self._handle = Handle("request", c.request_free, watcher.worker)
+        self._watcher = watcher
+        self._result = result
+        self._counts = counts
+        self._ranks = ranks
+        self._seen = False
+        watcher.sweep()
+
+    def __del__(self) -> None:
+        if not self._handle.closed:
+            self._watcher.dropped.append((self._handle, self._seen))
+
+    def done(self) -> bool:
+        """Whether its blocks on this rank are the caller's again."""
+        return has_finished(self._handle)
+
+    def exception(self, timeout: float | None = None) -> Error | None:
+        """Waits, and returns its failure. Raises PendingError if the time runs out first."""
+        pending = Status.PENDING.value
+        in_slices(self._handle, lambda at, ms: c.wait(at, ms) != pending, timeout, "the request")
+        self._seen = True
+        with self._handle as pointer:
+            status = c.wait(pointer, 0)
+            cause = c.request_error(pointer).decode(errors="replace")
+        return error_for(status, cause) if status else None
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Waits, and raises its failure; or PendingError if the time runs out first."""
+        if failure := self.exception(timeout):
+            raise failure
+        with self._handle as pointer:
+            return self._result(pointer)
+
+    def add_done_callback(self, callback: Callable[[Self], object]) -> None:
+        """Runs on a thread of the package's, or at once if the request has finished."""
+        self._watcher.watch(self._handle, lambda: callback(self))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio
+
+        finished: Future[None] = Future()
+        finished.set_running_or_notify_cancel()
+        self.add_done_callback(lambda _: finished.set_result(None))
+        yield from asyncio.wrap_future(finished)
+        return self.wait()
+
+    def cancel(self) -> None:
+        """On all ranks, unless the verdict is on its way. Then wait as usual."""
+        with self._handle as pointer:
+            c.cancel(pointer)
+        self._seen = True
+
+    def extend(self, timeout: float) -> None:
+        """Sets this rank's deadline, from now."""
+        with self._handle as pointer:
+            c.extend(pointer, milliseconds(timeout))
+
+    def close(self) -> None:
+        """Cancels it if need be, and returns once this rank's blocks are the caller's again."""
+        self._watcher.close_request(self._handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if not failure:
+                self.wait()
+        finally:
+            if not self.done():
+                self.close()
+
+    # The next four wait, but do not raise the request's failure. `which` counts the call's moves,
+    # or its lists of blocks or keys.
+
+    def prefix(self, which: int = 0) -> int:
+        """How many leading items are good on every rank."""
+        self.exception()
+        with self._handle as pointer:
+            return int(c.request_prefix(pointer, range(len(self._counts))[which]))
+
+    def items(self, which: int = 0) -> list[Status]:
+        """The status of each destination block, or key."""
+        return [Status(status) for status in self._each_item(c.request_item, which)]
+
+    def item_bytes(self, which: int = 0) -> list[int]:
+        """The size of this rank's part of each key; 0 if that is not good."""
+        return self._each_item(c.request_item_bytes, which)
+
+    def ranks(self) -> list[Status]:
+        """How each rank's own part went."""
+        self.exception()
+        with self._handle as pointer:
+            return [Status(c.request_rank(pointer, rank)) for rank in range(self._ranks)]
+
+    def _each_item(self, call: Callable[..., int], which: int) -> list[int]:
+        which = range(len(self._counts))[which]
+        self.exception()
+        with self._handle as pointer:
+            return [call(pointer, which, index) for index in range(self._counts[which])]
+
+    def layers_ready(self, layers: int, *, stream: Any = None) -> None:
+        """For `layered=True`: so many of this rank's layers may be read, after the work that is now
+        on `stream`, or on the request's."""
+        options = struct(_abi.Options)
+        if stream is not None:
+            options.flags, options.cuda_stream = _abi.Flag.STREAM, stream_address(stream)
+        with self._handle as pointer:
+            c.layers_ready(pointer, _layer_count(layers), ctypes.byref(options))
+
+    def layers_wait(self, layers: int, timeout: float | None = None) -> None:
+        """Until so many have landed. The verdict still decides whether the bytes are good."""
+
+        def wait(pointer: ctypes.c_void_p, ms: int) -> object:
+            options = struct(_abi.Options, timeout_ms=max(ms, 1))
+            return c.layers_wait(pointer, _layer_count(layers), ctypes.byref(options))
+
+        in_slices(self._handle, wait, timeout, f"{layers} layers")

@@ -1,0 +1,55 @@
+"""An open store, and its upkeep. Blocks go in and out through a group."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from . import _abi
+from ._handle import Closing, Handle, blocking
+from ._library import c, fetch_text, only_timeout, text
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    """One shard's part of one key."""
+
+    name: str
+    bytes: int
+    used_ns: int
+
+
+class Store(Closing):
+    """Its calls are local, and their timeouts are for each request to the store."""
+
+    def __init__(self, worker: Handle, name: str) -> None:
+        self.name = name
+        self._handle = Handle("store", lambda _: None, worker)
+
+    def _call(self, call: Callable[..., Any], *arguments: object) -> Any:
+        worker = self._handle.root
+        return blocking(self._handle, lambda _: call(worker.pointer, text(self.name), *arguments))
+
+    def close(self) -> None:
+        """BusyError while a call uses it."""
+        if not self._handle.closed:
+            self._call(c.store_close)
+            self._handle.close()
+
+    def objects(self, timeout: float | None = None) -> list[StoredObject]:
+        found = []
+
+        def visit(each: Any, _: object) -> bool:
+            found.append(StoredObject(each[0].name.decode(), each[0].bytes, each[0].used_ns))
+            return not self._handle.closed
+
+        self._call(c.store_list, _abi.VISIT(visit), None, only_timeout(timeout))
+        return found
+
+    def verify(self, name: str, timeout: float | None = None) -> Any:
+        """Reads an object whole, and returns what its header says."""
+        arguments = (text(name), only_timeout(timeout))
+        return json.loads(self._call(lambda *its: fetch_text(c.store_verify, *its), *arguments))
+
+    def delete(self, name: str, timeout: float | None = None) -> None:
+        self._call(c.store_delete, text(name), only_timeout(timeout))

@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.13)
+project(user C)
+find_package(muster 0.1 REQUIRED)
+add_executable(user user.c)
+target_link_libraries(user muster::muster)
+
+if(EXAMPLES)
+  find_package(MPI REQUIRED C)
+  add_executable(demo ${EXAMPLES}/demo.c ${EXAMPLES}/example.c)
+  target_link_libraries(demo muster::muster MPI::MPI_C)
+endif()

@@ -1,0 +1,44 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+import muster
+
+
+def test_a_key_stands_for_all_the_tokens_before_it():
+    keys = muster.block_keys(range(7), 2)
+    assert len(set(keys)) == 3 and keys == muster.block_keys(np.arange(6, dtype="int32"), 2)
+    assert muster.block_keys([2, 3, 4, 5], 2, parent=keys[0]) == keys[1:]
+    assert not set(keys) & set(muster.block_keys([9, 1, 2, 3, 4, 5], 2))
+    assert not set(keys) & set(muster.block_keys(range(7), 2, salt="adapter"))
+    with pytest.raises(muster.InvalidError, match="flat"):
+        muster.block_keys(np.zeros((1, 4), int), 2)
+
+
+def test_the_recipe_for_keys_never_changes():
+    before = hashlib.blake2b(b"s", digest_size=16).digest()
+    digest = hashlib.blake2b(before + b"\1" + bytes(7) + b"\0\1" + bytes(6), digest_size=16)
+    assert muster.block_keys([1, 256], 2, salt="s") == [int.from_bytes(digest.digest(), "little")]
+
+
+def test_blocks_are_stored_found_loaded_and_removed(worker, group, tmp_path):
+    cache = np.arange(64.0).reshape(8, 8)
+    kv, keys = worker.pool("kv", cache, "BD", model="m"), [1 << 127 | 5, 2, 3]
+    shape = worker.allocate("shape", (0, 8), "BD", "float64", model="m")
+    with worker.store("s", tmp_path / "a store?") as store:
+        group.put(store, (keys[:2], kv[:2])).wait()
+        assert group.has("s", (keys, shape)).item_bytes() == [64, 64, 0]
+        load = group.get(store, (keys, kv[5:]))
+        assert load.prefix() == 2 and isinstance(load.exception(), muster.NotFoundError)
+        assert (cache[5:7] == cache[:2]).all()
+
+        names = sorted(each.name for each in store.objects())
+        assert names[1].endswith("/8" + "0" * 30 + "5")
+        assert store.verify(names[0])["model"] == "m"
+        store.delete(names[0])
+        assert group.remove(store, (keys, kv)).prefix() == 1 and store.objects() == []
+        with pytest.raises(muster.InvalidError, match="3 keys for 2 blocks"):
+            group.put(store, (keys, kv[:2]))
+    with pytest.raises(muster.NotFoundError):
+        group.has("s", (keys, kv)).wait()

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# The Python package on PyTorch, and a real model from end to end.
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?}/tests/support/tap.sh"
+# shellcheck source=tests/support/prints.sh
+. "$srcdir/tests/support/prints.sh"
+# shellcheck source=tests/support/scratch.sh
+. "$srcdir/tests/support/scratch.sh"
+# shellcheck source=tests/support/python.sh
+. "$srcdir/tests/support/python.sh"
+
+# llama TOKENS: so many come from the store.
+llama() {
+    prints 0 '^decode: the same tokens' "${MPIRUN:?}" -n 3 "$python" "$srcdir/mpi-examples/llama.py" . &&
+        grep "^prefill: $1 of 150 tokens came from the store" <<<"$printed"
+}
+
+python_with pytest torch transformers
+check_pytest torch
+check "Llama goes from TP 2 to TP 1" llama 0
+check "a second run takes the prefix from the store" llama 144
+check "the manual's Python runs" "$python" "$srcdir/tests/docs/snippets.py" python
+finish
