@@ -13,11 +13,6 @@ void mst_host_run(mst_copy_job job, bool streams)
     mst_kernel_best(streams)->copy(job);
 }
 
-void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size)
-{
-    mst_host_run((mst_copy_job){cursor, size, .bases = {from, to}}, true);
-}
-
 void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size,
                      bool streams)
 {

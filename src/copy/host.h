@@ -10,14 +10,13 @@ enum {
     MST_DIGEST_STEP = 256 << 10 /* part of the wire format */
 };
 
-void mst_host_copy(mst_cursor *cursor, char *const *from, char *const *to, uint64_t size);
+/* Past the cache, if `streams`. */
+void mst_host_run(mst_copy_job job, bool streams);
+
 /* What is packed stays in the cache, unless `streams`. */
 void mst_host_gather(mst_cursor *cursor, char *const *from, void *packed, uint64_t size,
                      bool streams);
 void mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size);
-
-/* Any of the three. */
-void mst_host_run(mst_copy_job job, bool streams);
 
 /* Adds the bytes at one end of a MST_PLAN_BY_BLOCK plan to `digests`, one for each destination
  * block. Equal bytes give equal digests if calls end only with a parcel, or at a multiple of

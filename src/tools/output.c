@@ -8,7 +8,8 @@
 #include "tools/command.h"
 
 /* In one write, since many processes may share the stream. */
-static void complain(const char *kind, const char *format, va_list arguments, const char *advice)
+__attribute__((format(printf, 2, 0))) static void complain(const char *kind, const char *format,
+                                                           va_list arguments, const char *advice)
 {
     char *text;
     if (vasprintf(&text, format, arguments) < 0)

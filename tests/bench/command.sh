@@ -55,7 +55,9 @@ reads_a_nested_mla_config_from_windows() {
 
 names_what_a_config_lacks() {
     echo '{"num_attention_heads": 4}' >"$folder/config.json"
-    prints 1 'lacks num_hidden_layers' "$MPIRUN" -n 2 "$bench" --model "$folder/config.json"
+    prints 1 'lacks num_hidden_layers' "$MPIRUN" -n 2 "$bench" --model "$folder/config.json" &&
+        echo '{"num_hidden_layers": NaN}' >"$folder/config.json" &&
+        prints 1 'num_hidden_layers is not a whole' "$MPIRUN" -n 2 "$bench" --model "$folder"
 }
 
 folder=$(mktemp -d)

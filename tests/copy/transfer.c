@@ -131,7 +131,9 @@ static void copy_directly(trial *t, const job *leg)
     mst_cursor cursor;
     for (mst_cursor_start(&cursor, &leg->plan); cursor.offset < leg->plan.bytes;) {
         uint64_t step = draw_step(t, &cursor), end = cursor.offset + step;
-        mst_host_copy(&cursor, leg->bases[MST_FROM], leg->bases[MST_TO], step);
+        mst_host_run(
+            (mst_copy_job){&cursor, step, .bases = {leg->bases[MST_FROM], leg->bases[MST_TO]}},
+            true);
         REQUIRE(t, cursor.offset == end);
     }
 }
@@ -157,7 +159,9 @@ static void copy_and_digest(trial *t, const job *leg)
     for (mst_cursor_start(&cursor, &leg->plan); cursor.offset < leg->plan.bytes;) {
         uint64_t step = draw_step(t, &cursor);
         mst_cursor from = cursor, to = cursor;
-        mst_host_copy(&cursor, leg->bases[MST_FROM], leg->bases[MST_TO], step);
+        mst_host_run(
+            (mst_copy_job){&cursor, step, .bases = {leg->bases[MST_FROM], leg->bases[MST_TO]}},
+            true);
         mst_host_digest((mst_copy_job){&from, step, .bases[MST_FROM] = leg->bases[MST_FROM]},
                         MST_FROM, digests[MST_FROM]);
         mst_host_digest((mst_copy_job){&to, step, .bases[MST_TO] = leg->bases[MST_TO]}, MST_TO,

@@ -222,8 +222,9 @@ static void compare(const char *step, cost now, cost *before, uint64_t most_mess
 
 START_TEST(a_ranks_messages_stay_bounded_and_its_memory_grows_in_step)
 {
-    long largest = getenv("RANKS") ? strtol(getenv("RANKS"), NULL, 10) : 64;
-    cost before[3];
+    const char *given = getenv("RANKS");
+    long largest = given ? strtol(given, NULL, 10) : 64;
+    cost before[3] = {0};
     for (size = SMALLEST; size <= largest; size *= STEP) {
         ranks = calloc((size_t)size, sizeof *ranks);
         assert_ok(muster_open((const char *[]){"PATHS=packed", "SLOW=1h", NULL}, &worker));

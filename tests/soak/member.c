@@ -37,7 +37,8 @@ static void *tick(void *unused)
     for (mst_time last = mst_now(), now;; last = now) {
         nap(TICK_MS);
         int64_t gap = ((now = mst_now()) - last) / MST_MS, ends = guard_ends;
-        if ((member.awake_ms += gap < 2 * TICK_MS ? gap : 2 * TICK_MS) > ends && ends)
+        member.awake_ms += gap < 2 * TICK_MS ? gap : 2 * TICK_MS;
+        if (ends && member.awake_ms > ends)
             violation("%s rank %d is past its bound in %s", teams[member.team].name, member.rank,
                       guarded);
     }

@@ -14,7 +14,7 @@ struct meter meter;
 
 static bool allowed(size_t count, size_t each)
 {
-    uint64_t bytes = meter.bytes += count * each;
+    uint64_t bytes = atomic_fetch_add(&meter.bytes, count * each) + count * each;
     if (++meter.calls != meter.refused_call && (!meter.cap || bytes <= meter.cap))
         return true;
     errno = ENOMEM;
@@ -48,7 +48,7 @@ METERED(cJSON *, cJSON_ParseWithLengthOpts,
 /* cJSON undoes a whole parse if any of its allocations fails, so those count as one call. */
 static void *allocate_for_json(size_t size)
 {
-    if ((meter.bytes += size) <= meter.cap || !meter.cap)
+    if (atomic_fetch_add(&meter.bytes, size) + size <= meter.cap || !meter.cap)
         return __real_malloc(size);
     errno = ENOMEM;
     return NULL;

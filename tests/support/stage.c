@@ -176,6 +176,10 @@ static int run_under_mpi(int level)
     return EXIT_SUCCESS;
 }
 
+#else
+#define run_under_mpi(level) EXIT_FAILURE
+#endif
+
 int main(int count, char **arguments)
 {
     if (count > 1 && strcmp(arguments[1], "--mpi") == 0)
@@ -184,5 +188,3 @@ int main(int count, char **arguments)
         return run_under_mpi(MPI_THREAD_FUNNELED);
     return run_suite();
 }
-
-#endif

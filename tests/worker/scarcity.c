@@ -306,7 +306,8 @@ static muster_status be_a_member(actor *self)
 static void *play_member(void *argument)
 {
     actor *self = argument;
-    if ((self->failure = be_a_member(self)) != MUSTER_OK) {
+    self->failure = be_a_member(self);
+    if (self->failure != MUSTER_OK) {
         muster_close(self->worker);
         self->worker = NULL;
     }

@@ -41,6 +41,16 @@ bench_split bench_split_parse(const char *text)
     return (bench_split){split.tp ? split.tp : 1, split.pp ? split.pp : 1};
 }
 
+/* Python writes some numbers that are not JSON. An empty list takes their place. */
+static void blank_out(char *text, const char *word)
+{
+    while ((text = strstr(text, word))) {
+        memset(text, ' ', strlen(word));
+        text[0] = '[';
+        text[1] = ']';
+    }
+}
+
 /* A model's folder will do. */
 static cJSON *read_config(const char *path)
 {
@@ -53,9 +63,9 @@ static cJSON *read_config(const char *path)
         bench_fail("cannot read %s: %s", text, strerror(errno));
     text[fread(text, 1, CONFIG_MAX, file)] = '\0';
     fclose(file);
-    /* Python writes Infinity and NaN, which are not JSON. */
-    for (char *odd; (odd = strstr(text, "Infinity")) || (odd = strstr(text, "NaN"));)
-        memset(odd, '9', *odd == 'I' ? strlen("Infinity") : strlen("NaN"));
+    blank_out(text, "-Infinity");
+    blank_out(text, "Infinity");
+    blank_out(text, "NaN");
     cJSON *config = cJSON_Parse(text + (strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0));
     free(text);
     if (!cJSON_IsObject(config))
