@@ -2,6 +2,7 @@ import asyncio
 import gc
 import math
 import os
+import select
 import signal
 import threading
 import time
@@ -191,13 +192,18 @@ def test_a_hangup_still_ends_python(python):
     assert run.wait(30) == -signal.SIGHUP
 
 
-def test_a_forked_child_leaves_the_parent_s_worker_alone(group, peer, pools):
+def test_a_forked_child_leaves_the_parent_s_worker_alone(worker, group, pools):
+    group.offer("t", pools[0][1]).add_done_callback(bool)
     if (child := os.fork()) == 0:
         try:
             group.copy()
         except muster.InvalidError as fault:
+            worker.close()
             os._exit("forked" not in str(fault))
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     group.onboard("theirs", (pools[1][4], pools[0][0])).wait()
+    deadline = time.monotonic() + 30
+    while select.select([worker._watcher._bell], [], [], 0)[0]:  # or its thread would spin
+        assert time.monotonic() < deadline

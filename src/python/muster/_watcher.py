@@ -81,13 +81,15 @@ class Watcher:
             fds = (os.dup(c.fd(self.worker.pointer)), self._bell)
             threading.Thread(target=self._run, args=fds, name="muster-watch", daemon=True).start()
 
-    def _run(self, *fds: int) -> None:
-        poller = select.poll()
+    def _run(self, news: int, bell: int) -> None:
+        fds, poller = (news, bell), select.poll()
         for fd in fds:
             poller.register(fd, select.POLLIN)
         finished = (ctypes.c_void_p * BATCH)()
         with suppress(InvalidError):
-            while poller.poll():
+            while ready := poller.poll():
+                if (bell, select.POLLIN) in ready:
+                    os.eventfd_read(bell)  # a forked child that closes its copy rings it too
                 with self.worker as pointer:
                     count = c.finished(pointer, finished, BATCH)
                 self._dispatch(finished[:count])
