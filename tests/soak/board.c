@@ -55,6 +55,12 @@ void board_open(void)
     close(fd);
 }
 
+bool is_sought(const char *text)
+{
+    const char *words = getenv("SOUGHT");
+    return !words || strstr(text, words);
+}
+
 void violation(const char *format, ...)
 {
     char text[2048];
@@ -63,7 +69,8 @@ void violation(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     dprintf(open("violations", O_WRONLY | O_CREAT | O_APPEND, 0600), "violation: %s\n", text);
-    board->violated = true;
+    if (is_sought(text))
+        board->violated = true;
     _exit(EXIT_FAILURE);
 }
 

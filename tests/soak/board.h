@@ -60,6 +60,10 @@ extern struct board {
 } * board;
 
 void board_open(void); /* in the working directory */
+
+/* A library that is broken on purpose trips several checks, in any order. With SOUGHT set, only a
+ * violation that has those words ends the run. Any other ends its process, and another starts. */
+bool is_sought(const char *text);
 _Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 uint64_t mix(uint64_t one, uint64_t other);

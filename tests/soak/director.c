@@ -16,6 +16,7 @@
 
 #define PATIENCE (90 * MST_SECOND) /* for the teams to get anything done, or to leave */
 #define ETCD_HOST "10.9.0.4"
+#define ETCD_DATA "/run/etcd-soak" /* in memory */
 
 enum {
     NODES = 3,
@@ -86,7 +87,7 @@ static void plan_processes(const char *program)
         process *self = &processes[process_count++];
         snprintf(self->name, sizeof self->name, "etcd-%d.log", node);
         snprintf(self->command, sizeof self->command,
-                 "exec on_host etcd etcd --name=n%1$d --data-dir=/run/etcd-%2$d/%1$d "
+                 "exec on_host etcd etcd --name=n%1$d --data-dir=" ETCD_DATA "/%1$d "
                  "--heartbeat-interval=50 "
                  "--election-timeout=500 --listen-client-urls=http://" ETCD_HOST ":200%1$d "
                  "--advertise-client-urls=http://" ETCD_HOST ":200%1$d "
@@ -94,7 +95,7 @@ static void plan_processes(const char *program)
                  "--initial-advertise-peer-urls=http://127.0.0.1:300%1$d "
                  "--initial-cluster=n0=http://127.0.0.1:3000,n1=http://127.0.0.1:3001,n2=http://"
                  "127.0.0.1:3002",
-                 node, (int)getpid());
+                 node);
     }
     for (int each = 0; each < TEAMS; each++) {
         for (int seat = 0; seat < teams[each].size; seat++) {
@@ -109,10 +110,10 @@ static void plan_processes(const char *program)
     setenv("MUSTER_ETCD_ENDPOINTS", ETCD_HOST ":2000," ETCD_HOST ":2001," ETCD_HOST ":2002", 1);
 }
 
-static void show_file(const char *name, const char *how)
+static void run_on(const char *file, const char *program)
 {
     char command[128];
-    snprintf(command, sizeof command, "%s %s", how, name);
+    snprintf(command, sizeof command, "%s %s", program, file);
     fflush(stdout);
     waitpid(spawn(command, NULL), NULL, 0);
 }
@@ -146,9 +147,10 @@ static void note_end(process *self, int status)
     bool killed = self->doomed && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     self->pid = 0;
     self->doomed = self->stopped = false;
-    if (status == 0 || killed || board->violated || is_known_abort(self, status))
+    if (status == 0 || killed || board->violated || is_known_abort(self, status) ||
+        !is_sought("ended by itself"))
         return;
-    show_file(self->name, "tail -n 60");
+    run_on(self->name, "tail -n 60");
     printf("violation: %s ended by itself, with wait status 0x%x\n", self->name, (unsigned)status);
     board->violated = true;
 }
@@ -349,10 +351,11 @@ int main(int count, char **arguments)
             waitpid(processes[i].pid, NULL, 0);
     for (int host = 0; host <= HOSTS; host++)
         set_cable(host, true);
+    run_on(ETCD_DATA, "rm -rf");
     report();
     if (good)
         puts("no violation");
     else if (access("violations", F_OK) == 0)
-        show_file("violations", "cat");
+        run_on("violations", "cat");
     return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

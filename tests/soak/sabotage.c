@@ -15,6 +15,8 @@ WRAP(mst_host_scatter);
 WRAP(mst_verdict_of);
 WRAP(mst_timer_start);
 WRAP(mst_pull_stop);
+extern const mst_path_ops __real_mst_mapped_path;
+mst_path_ops __wrap_mst_mapped_path;
 
 static bool sabotage(const char *name)
 {
@@ -25,6 +27,21 @@ static bool sabotage(const char *name)
 bool __wrap_mst_word_stands(const mst_word *word, const mst_segment *page)
 {
     return sabotage("stale-read") || __real_mst_word_stands(word, page);
+}
+
+/* Such a reader also sleeps before it reads an offer, or that would seldom end under it. Asleep, it
+ * does not hear the owner say so. */
+static muster_status begin_mapped(mst_pull *pull, mst_error *error)
+{
+    if (sabotage("stale-read") && pull->gone == &mst_offer_gone)
+        nap(30);
+    return __real_mst_mapped_path.begin(pull, error);
+}
+
+__attribute__((constructor)) static void wrap_mapped_path(void)
+{
+    __wrap_mst_mapped_path = __real_mst_mapped_path;
+    __wrap_mst_mapped_path.begin = begin_mapped;
 }
 
 void __wrap_mst_host_scatter(mst_cursor *cursor, const void *packed, char *const *to, uint64_t size)
