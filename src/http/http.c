@@ -1,11 +1,13 @@
 #include "http/http.h"
 
 #include <curl/curl.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 _Static_assert(MST_HTTP_REASON_MAX >= CURL_ERROR_SIZE, "libcurl writes the reason");
 
@@ -23,7 +25,10 @@ struct mst_http {
     mst_list sockets;
 };
 
+/* libcurl may close a socket before it says to forget it, and epoll would then go on watching one
+ * that a forked child still has. So the watch is on a duplicate, if a descriptor can be spared. */
 typedef struct http_socket {
+    curl_socket_t fd;
     mst_watch watch;
     mst_http *http;
     mst_list node;
@@ -102,7 +107,8 @@ static void on_timer(mst_timer *timer)
 
 static void on_socket(mst_watch *watch, uint32_t events)
 {
-    act(MST_OWNER(watch, http_socket, watch)->http, watch->fd,
+    const http_socket *known = MST_OWNER(watch, http_socket, watch);
+    act(known->http, known->fd,
         (events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
             (events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
             (events & EPOLLERR ? CURL_CSELECT_ERR : 0));
@@ -119,6 +125,8 @@ static int set_timer(CURLM *multi, long ms, void *user)
 static void forget_socket(http_socket *known)
 {
     mst_watch_stop(known->http->loop, &known->watch);
+    if (known->watch.fd != known->fd)
+        close(known->watch.fd);
     mst_list_remove(&known->node);
     free(known);
 }
@@ -135,7 +143,10 @@ static int set_socket(CURL *easy, curl_socket_t fd, int what, void *user, void *
         return 0;
     }
     if (!known && (known = calloc(1, sizeof *known))) {
-        *known = (http_socket){.watch = {.fd = fd, .ready = on_socket}, .http = http};
+        int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        *known = (http_socket){.fd = fd,
+                               .watch = {.fd = duplicate < 0 ? fd : duplicate, .ready = on_socket},
+                               .http = http};
         mst_list_append(&http->sockets, &known->node);
         curl_multi_assign(http->multi, fd, known);
     }

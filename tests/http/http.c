@@ -1,8 +1,10 @@
 /* The client against a server that the test plays by hand. */
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "http/http.h"
@@ -166,6 +168,46 @@ START_TEST(a_proxy_variable_captures_only_requests_that_are_not_direct)
 }
 END_TEST
 
+static int watched_descriptors(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 256; fd++) {
+        char text[256];
+        snprintf(text, sizeof text, "/proc/self/fdinfo/%d", fd);
+        FILE *about = fopen(text, "re");
+        while (about && fgets(text, sizeof text, about))
+            count += strncmp(text, "tfd:", 4) == 0;
+        if (about)
+            fclose(about);
+    }
+    return count;
+}
+
+/* epoll goes on watching a closed socket for as long as another process has it. */
+START_TEST(a_call_stopped_while_connecting_is_not_watched_though_a_child_has_its_socket)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    int filler = socket(AF_INET, SOCK_STREAM, 0), before = watched_descriptors();
+    ck_assert(listen(listener, 0) == 0 && !getsockname(listener, (void *)&address, &size));
+    ck_assert_int_eq(connect(filler, (void *)&address, size), 0); /* the backlog is now full */
+    rig_await(is_readable(listener));
+    post_to(port, true);
+    rig_await(watched_descriptors() == before + 1);
+    pid_t child = fork();
+    if (child == 0) {
+        sleep(30);
+        _exit(0);
+    }
+    ck_assert_int_gt(child, 0);
+    mst_http_stop(&call);
+    int after = watched_descriptors();
+    ck_assert(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+    ck_assert_int_eq(after, before);
+    close(filler);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, start, stop);
@@ -174,5 +216,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_short_response_is_broken);
     tcase_add_test(tests, a_refused_request_was_never_sent);
     tcase_add_test(tests, a_connection_is_used_again_and_a_second_sending_is_counted);
+    tcase_add_test(tests,
+                   a_call_stopped_while_connecting_is_not_watched_though_a_child_has_its_socket);
     tcase_add_test(tests, a_proxy_variable_captures_only_requests_that_are_not_direct);
 }
