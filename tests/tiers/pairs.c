@@ -241,6 +241,12 @@ static void runs_of_tokens_cross_any_block_sizes_orders_and_tiers(void)
     }
 }
 
+static uint64_t bytes_in(const side *self)
+{
+    return side_count(self, "bytes_in", "mapped") + side_count(self, "bytes_in", "ring") +
+           side_count(self, "bytes_in", "packed");
+}
+
 /* One call with a move for each tier. Off disk, a layer lands before the next is even marked. */
 static void layers_stream_into_all_tiers(void)
 {
@@ -264,9 +270,11 @@ static void layers_stream_into_all_tiers(void)
         muster_offer(there->group, "t", lent, tiers, OPTIONS(.flags = MUSTER_LAYERED), &offer));
     expect_ok(muster_onboard(here->group, "there", moves, tiers, OPTIONS(.ticket = "t"), &onboard));
     expect_ok(muster_layers_ready(offer, 2, NULL));
+    /* Half of two blocks, in all moves but the two that have a disk. Then nothing writes. */
+    eventually(bytes_in(here) == (tiers - 2) * mst_block_bytes(&to[ON_HOST].pool->info.shape));
     for (tier where = 0; where < tiers; where++)
         if (where != ON_DISK && tiers - 1 - where != ON_DISK)
-            eventually(cache_has_tokens(tiered_read(&to[where]), 1, 5 * 4, 8, 1, 1 * 4));
+            expect(cache_has_tokens(tiered_read(&to[where]), 1, 5 * 4, 8, 1, 1 * 4));
     expect_status(muster_layers_wait(onboard, 3, OPTIONS(.timeout_ms = 2)), MUSTER_PENDING);
     job_sync();
     expect_ok(muster_layers_ready(offer, 4, NULL));
