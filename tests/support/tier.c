@@ -7,7 +7,8 @@
 #include "copy/volume_io.h"
 #include "support/gpu.h"
 
-static muster_status copy_image(const tiered *self, bool inward)
+/* Without `marks`, every block must move. With them, those that are unwritten get an x. */
+static void copy_image(const tiered *self, bool inward, char *marks)
 {
     muster_blocks image = cache_all(&self->image), pool = image;
     pool.pool = self->name;
@@ -17,15 +18,24 @@ static muster_status copy_image(const tiered *self, bool inward)
     expect_ok(
         muster_copy(alone, inward ? MOVE(image, pool) : MOVE(pool, image), 1, NULL, &request));
     muster_status status = muster_wait(request, MUSTER_FOREVER);
+    bool excused = false;
+    for (size_t i = 0; marks && i < image.count; i++) {
+        if (muster_request_item(request, 0, i) == MUSTER_ERR_NOT_FOUND) {
+            marks[i] = 'x';
+            excused = true;
+        } else {
+            expect_ok(muster_request_item(request, 0, i));
+        }
+    }
+    expect_status(status, excused ? MUSTER_ERR_NOT_FOUND : MUSTER_OK);
     muster_request_free(request);
     muster_group_destroy(alone);
-    return status;
 }
 
 void tiered_write(const tiered *self)
 {
     if (self->tier == ON_DISK)
-        expect_ok(copy_image(self, true));
+        copy_image(self, true, NULL);
     if (self->tier == ON_GPU)
         gpu_copy(self->device, self->pool->bases[0], self->image.pool->bases[0],
                  self->pool->info.shape.base_bytes);
@@ -34,11 +44,22 @@ void tiered_write(const tiered *self)
 const cache *tiered_read(const tiered *self)
 {
     if (self->tier == ON_DISK)
-        copy_image(self, false);
+        copy_image(self, false, NULL);
     if (self->tier == ON_GPU)
         gpu_copy(self->device, self->image.pool->bases[0], self->pool->bases[0],
                  self->pool->info.shape.base_bytes);
     return &self->image;
+}
+
+const char *tiered_read_written(const tiered *self)
+{
+    uint64_t blocks = self->image.params.blocks;
+    char *marks = memset(job_keep(blocks + 1), '.', blocks);
+    if (self->tier == ON_DISK)
+        copy_image(self, false, marks);
+    else
+        tiered_read(self);
+    return marks;
 }
 
 static void add_pool(tiered *self, muster_pool_params params)

@@ -29,8 +29,12 @@ tiered tiered_make(const side *owner, tier where, uint64_t salt, muster_pool_par
 
 void tiered_write(const tiered *self); /* from its image */
 
-/* Brings the image up to date. On disk, blocks that cannot be read are left as they were. */
+/* Brings the image up to date. Every block must be readable. */
 const cache *tiered_read(const tiered *self);
+
+/* The same where a write has failed or was canceled. Returns a dot for each block that was read,
+ * and an x for each that counts as unwritten, whose image means nothing. No other may fail. */
+const char *tiered_read_written(const tiered *self);
 
 /* Makes one block of a disk pool fail its checksum. */
 void tiered_damage(const tiered *self, uint64_t block);

@@ -323,7 +323,8 @@ static void a_write_that_fails_harms_no_other_block(void)
     expect_status(muster_wait(request, MUSTER_FOREVER), MUSTER_ERR_RESOURCE);
     expect_items(request, 0, ".x.", MUSTER_ERR_RESOURCE);
     expect_end(request, MUSTER_ERR_RESOURCE, "cannot write block 12");
-    expect(cache_got_only(tiered_read(&disk), MOVE(KV(0, 2), KV(3, 4)), kv.salt));
+    expect_text(tiered_read_written(&disk), "............x...");
+    expect(cache_got_only(&disk.image, MOVE(KV(0, 2), KV(3, 4)), kv.salt));
     fails(MUSTER_ERR_NOT_FOUND, "block 12 has not been written", muster_copy, team->group,
           MOVE(BLOCKS("disk", 12), KV(0)), 1, NULL);
 }
@@ -359,9 +360,11 @@ static void a_peer_s_bad_blocks_fail_as_items(void)
         expect_items(request, 0, ".x.", MUSTER_ERR_CORRUPT);
         expect_end(request, MUSTER_ERR_CORRUPT, "pool \"kv\": block 2 fails its checksum");
         muster_request_free(offer);
-        const cache *got = tiered_read(to);
-        expect(cache_has_block(got, move.to.ids[0], 1, 1) &&
-               cache_has_block(got, move.to.ids[2], 1, 3));
+        const char *marks = tiered_read_written(to);
+        for (uint64_t block = 0; block < 16; block++) /* all but where the bad one was sent */
+            expect(marks[block] == '.' || block == move.to.ids[1] || (turn == 3 && block == 4));
+        expect(cache_has_block(&to->image, move.to.ids[0], 1, 1) &&
+               cache_has_block(&to->image, move.to.ids[2], 1, 3));
     }
 }
 
@@ -418,11 +421,13 @@ static void cancel_copies(const char *name)
         expect_ok(muster_copy(team->group, &move, 1, NULL, &request));
         muster_wait(request, round / 2);
         muster_request_free(request);
+        const char *marks = tiered_read_written(&disk);
+        for (uint64_t block = 0; block < 32; block++)
+            expect(marks[block] == 'x' || cache_kept_block(&disk.image, block) ||
+                   cache_has_block(&disk.image, block, kv.salt, block));
     }
-    tiered_read(&disk);
-    for (uint64_t block = 0; block < 32; block++)
-        expect(cache_kept_block(&disk.image, block) ||
-               cache_has_block(&disk.image, block, kv.salt, block));
+    succeeds(muster_copy, team->group, &move, 1, NULL);
+    expect(cache_got_only(tiered_read(&disk), &move, kv.salt));
     expect_ok(muster_pool_destroy(disk.pool));
     expect_ok(muster_pool_destroy(kv.pool));
 }
