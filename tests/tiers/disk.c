@@ -73,7 +73,7 @@ static void another_s_file_is_left_alone(void)
 
 static void a_file_serves_one_pool_and_is_free_after_a_kill(void)
 {
-    side *alone = side_open(job.rank ? "other" : "mine", job.rank, 1);
+    side *sides[] = {side_open("mine", 0, 1), side_open("other", 1, 1)}, *alone = sides[job.rank];
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/pool", job_folder());
     muster_pool *pool;
