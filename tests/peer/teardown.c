@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "link/state.h"
 #include "worker/worker.h"
 
@@ -13,7 +14,8 @@
 enum {
     ROUNDS = 12,
     OPEN = 8,
-    OWNERS_SALT = 2
+    OWNERS_SALT = 2,
+    CLOSE_MS = 8000 /* peers get 1.5 s to hang up */
 };
 
 #define LARGE .blocks = 2 * OPEN, .head_bytes = 2048
@@ -144,6 +146,13 @@ static void workers_close_with_every_kind_of_request_open(void)
     side_close(job.rank % 2 ? both.there : both.here);
 }
 
+static void close_in_time(side *self)
+{
+    mst_time deadline = mst_deadline(CLOSE_MS);
+    side_close(self);
+    expect(mst_now() < deadline);
+}
+
 static void closing_does_not_wait_for_a_stopped_peer(void)
 {
     pair both = PAIR(LARGE);
@@ -152,8 +161,8 @@ static void closing_does_not_wait_for_a_stopped_peer(void)
     if (job.rank != 0)
         return;
     job_stop(1);
-    side_close(both.here);
-    side_close(both.there);
+    close_in_time(both.here);
+    close_in_time(both.there);
     job_resume(1);
 }
 
@@ -174,9 +183,9 @@ static void closing_does_not_wait_for_a_peer_that_stalls_in_mid_connect(void)
         expect_ok(mst_link_connect(link, mst_get_blob(&blob), &conn, &(mst_error){0}));
         for (int step = 0; step < steps; step++, job_nap(20))
             ucp_worker_progress(link->worker);
-        side_close(owner);
+        close_in_time(owner);
         mst_loop_leave(link->loop);
-        side_close(caller);
+        close_in_time(caller);
         mst_buffer_free(&address);
     }
     _exit(EXIT_SUCCESS); /* past the check for leaks, since UCX's worker is left on purpose */
