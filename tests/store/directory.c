@@ -160,16 +160,26 @@ static void a_bound_counts_what_others_store_without_one(void)
     has_keys(alone, 0, "xxxxxx....");
 }
 
-static void expect_whole_or_absent(const side *owner, cache *kv, uint64_t first)
+/* Each key gets the block of its own number, so no two hold the same bytes. */
+static void put_eight(const side *owner, uint64_t first)
+{
+    uint64_t ids[8];
+    for (uint64_t i = 0; i < 8; i++)
+        ids[i] = first + i;
+    succeeds(muster_put, owner->group, "s", keyed(first, (muster_blocks){"kv", ids, .count = 8}), 1,
+             NULL);
+}
+
+static void expect_whole_or_absent(const side *owner, cache *back, uint64_t first)
 {
     muster_request *request;
-    expect_ok(muster_get(owner->group, "s", KEYS(first, 8, 9, 10, 11, 12, 13, 14, 15), 1, NULL,
-                         &request));
+    cache_fill(back, 2);
+    expect_ok(muster_get(owner->group, "s", keyed(first, cache_all(back)), 1, NULL, &request));
     muster_wait(request, MUSTER_FOREVER);
     for (uint64_t i = 0; i < 8; i++) {
         muster_status item = muster_request_item(request, 0, i);
-        expect(item == MUSTER_OK ? cache_has_block(kv, 8 + i, 1, (first + i) % 8)
-                                 : item == MUSTER_ERR_NOT_FOUND);
+        expect(item == MUSTER_OK ? cache_has_block(back, i, 1, first + i)
+                                 : item == MUSTER_ERR_NOT_FOUND && cache_kept_block(back, i));
     }
     muster_request_free(request);
 }
@@ -178,11 +188,11 @@ static void expect_whole_or_absent(const side *owner, cache *kv, uint64_t first)
 static void many_processes_share_one_bound(void)
 {
     side *alone = alone_with(bounded_url(10 * LARGE_OBJECT));
-    cache kv = CACHE(alone, 1, SMALL, .head_bytes = LARGE_HEAD);
+    CACHE(alone, 1, SMALL, .blocks = 24, .head_bytes = LARGE_HEAD);
+    cache back = CACHE(alone, 2, SMALL, .name = "back", .blocks = 8, .head_bytes = LARGE_HEAD);
     for (int round = 0; round < 12; round++) {
-        uint64_t first = 8 * (uint64_t)((round + job.rank) % 3);
-        succeeds(muster_put, alone->group, "s", KEYS(first, 0, 1, 2, 3, 4, 5, 6, 7), 1, NULL);
-        expect_whole_or_absent(alone, &kv, 8 * (uint64_t)(round % 3));
+        put_eight(alone, 8 * (uint64_t)((round + job.rank) % 3));
+        expect_whole_or_absent(alone, &back, 8 * (uint64_t)(round % 3));
         int ledger = open(path_in_folder("store/usage"), O_RDONLY | O_CLOEXEC);
         expect(flock(ledger, LOCK_EX) == 0 && bytes_on_disk() <= 10 * LARGE_OBJECT);
         close(ledger);
@@ -223,10 +233,10 @@ static void a_stalled_read_outlasts_its_eviction(void)
 static void a_killed_writer_leaves_only_whole_objects(void)
 {
     side *alone = alone_with(bounded_url(8 * LARGE_OBJECT));
-    cache kv = CACHE(alone, 1, SMALL, .head_bytes = LARGE_HEAD);
+    CACHE(alone, 1, SMALL, .blocks = 24, .head_bytes = LARGE_HEAD);
+    cache back = CACHE(alone, 2, SMALL, .name = "back", .blocks = 8, .head_bytes = LARGE_HEAD);
     for (uint64_t round = 0; job.rank != 0 && round < 100000; round++) {
-        succeeds(muster_put, alone->group, "s", KEYS(8 * (round % 3), 0, 1, 2, 3, 4, 5, 6, 7), 1,
-                 NULL);
+        put_eight(alone, 8 * (round % 3));
         if (round == 0 && job.rank == 1)
             job_say("writing", "");
     }
@@ -235,7 +245,7 @@ static void a_killed_writer_leaves_only_whole_objects(void)
         job_kill(rank);
     expect(bytes_on_disk() <= 8 * LARGE_OBJECT);
     for (uint64_t first = 0; first < 24; first += 8)
-        expect_whole_or_absent(alone, &kv, first);
+        expect_whole_or_absent(alone, &back, first);
     put_one_by_one(alone, "s", 32, 8);
     has_keys(alone, 32, "........");
     expect(bytes_on_disk() == 8 * LARGE_OBJECT);
