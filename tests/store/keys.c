@@ -505,16 +505,27 @@ static void a_store_is_busy_while_a_call_waits(void)
     expect_status(muster_store_close(team->worker, "s"), MUSTER_ERR_NOT_FOUND);
 }
 
+static void protect(const cache *kv, int access)
+{
+    expect(mprotect(kv->pool->bases[0], kv->pool->info.shape.base_bytes, access) == 0);
+}
+
+/* A late touch of a dropped call's blocks is a crash. They stay out of reach while the same call is
+ * made on a twin, which gives what is left of the first the time to run. */
 static void calls_may_be_dropped_at_any_moment(void)
 {
     side *team = team_with_store();
     cache kv = CACHE(team, 1, MODEL, .blocks = 32, .head_bytes = 256);
-    const muster_keyed *all = keyed(0, cache_all(&kv));
+    cache twin = CACHE(team, 1, MODEL, .name = "twin", .blocks = 32, .head_bytes = 256);
+    const muster_keyed *all = keyed(0, cache_all(&kv)), *twins = keyed(0, cache_all(&twin));
     for (int round = 0; round < 8; round++) {
         muster_request *request;
         expect_ok((round % 2 ? muster_get : muster_put)(team->group, "s", all, 1, NULL, &request));
         muster_wait(request, round / 2);
         muster_request_free(request);
+        protect(&kv, PROT_NONE);
+        succeeds((round % 2 ? muster_get : muster_put), team->group, "s", twins, 1, NULL);
+        protect(&kv, PROT_READ | PROT_WRITE);
         expect(cache_kept_all(&kv));
     }
     succeeds(muster_put, team->group, "s", all, 1, NULL);
