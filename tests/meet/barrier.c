@@ -1,16 +1,39 @@
 /* The barrier over a healthy etcd: every row of the table in docs/barrier.md. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/limits.h"
 #include "meet/party.h"
+#include "meet/side.h"
 
 static bool is_good(const char *data, void *judged)
 {
     if (judged)
         ++*(_Atomic int *)judged;
     return strstr(data, "good") != NULL;
+}
+
+/* Whether the leader would log these words about who has come. */
+static bool has_seen(const muster_request *leader, const char *words)
+{
+    mst_buffer text = {0};
+    mst_loop_enter(leader->home->loop);
+    mst_barrier_side *side = leader->owner;
+    if (side)
+        side->put_wait(side, &text);
+    mst_loop_leave(leader->home->loop);
+    bool seen = text.data && strstr(text.data, words);
+    mst_buffer_free(&text);
+    return seen;
+}
+
+/* A key is in etcd some time before the leader's watch brings it. */
+static void await_seen(const muster_request *leader, const char *words)
+{
+    for (mst_time end = mst_deadline(30000); !has_seen(leader, words); usleep(1000))
+        assert_quietly(mst_now() < end, "the leader has not seen \"%s\"", words);
 }
 
 /* ---- Meeting --------------------------------------------------------------------------------- */
@@ -253,7 +276,7 @@ START_TEST(with_too_few_workers_the_leader_lists_who_came_and_all_are_aborted)
     muster *workers = party(NULL);
     muster_request *early[] = {join(workers, "w1"), join(workers, "w2"), join(workers, "w3")};
     muster_request *leader = lead(party(NULL), .workers = 4);
-    etcd_await_count(WORKER_KEYS, 3);
+    await_seen(leader, "3 of 4 workers");
     mst_time start = mst_now();
     assert_status(muster_extend(leader, 200), MUSTER_OK);
     assert_ends(leader, MUSTER_ERR_TIMEOUT, "3 of 4 workers came in time; came: w");
@@ -333,6 +356,7 @@ START_TEST(the_leaders_timeout_names_refused_workers)
     join(party(NULL), "bad");
     etcd_await_count(WORKER_KEYS, 1);
     etcdctl("put", WORKER_KEYS "garbled", "{good");
+    await_seen(leader, "garbled");
     assert_waits(leader);
     party_time_out(leader);
     assert_ends(leader, MUSTER_ERR_TIMEOUT, "0 of 1");
