@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # A real etcd for test scripts; see etcd.h. It goes when the script does, however that ends.
 
-# etcd_start [NODES]: before the first check, since without etcd it skips the whole script. Exports
-# MUSTER_ETCD_ENDPOINTS and ETCDCTL_*. $etcd_proxy_url leads to node 0 through a proxy.
+# etcd_start: before the first check, since without etcd it skips the whole script. Exports
+# MUSTER_ETCD_ENDPOINTS and ETCDCTL_*. $etcd_proxy_url leads to it through a proxy.
 etcd_start() {
     if ! type etcd etcdctl >/dev/null 2>&1; then
         echo "1..0 # SKIP needs etcd and etcdctl (on Debian: etcd-server etcd-client)"
         exit 0
     fi
-    coproc etcd_keeper { exec "${builddir:?}/tests/support/etcd_keeper.t" "${1:-1}"; }
+    coproc etcd_keeper { exec "${builddir:?}/tests/support/etcd_keeper.t"; }
     # Copies, since bash closes a coprocess's own descriptors in subshells.
     exec {etcd_answers}<&"${etcd_keeper[0]}" {etcd_orders}>&"${etcd_keeper[1]}"
     disown # or a plain `wait` would wait for it
@@ -20,14 +20,10 @@ etcd_hear() {
     read -r answer <&"$etcd_answers" && eval "$answer"
 }
 
-etcd_order() {
-    echo "$*" >&"$etcd_orders" && etcd_hear
+# etcd_proxy open|cut|silent|deaf
+etcd_proxy() {
+    echo "$1" >&"$etcd_orders" && etcd_hear
 }
-
-etcd_kill() { etcd_order kill "${1:-0}"; }
-etcd_restart() { etcd_order restart "${1:-0}"; }
-etcd_proxy() { etcd_order "$1"; } # open, cut, silent or deaf
-etcd_stop() { etcd_order stop || true; }
 
 etcd_count() { etcdctl get --prefix --keys-only "$1" | grep -c .; }
 

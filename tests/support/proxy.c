@@ -37,7 +37,7 @@ typedef struct link_pair {
 } link_pair;
 
 struct proxy {
-    int listener, bell, port, target;
+    int listener, bell, target;
     char url[TEXT_ROOM], text[TEXT_ROOM];
     pthread_t thread;
     pthread_mutex_t lock;
@@ -213,9 +213,10 @@ proxy *proxy_start(int port)
     if (!self)
         err(EXIT_FAILURE, "cannot start a proxy");
     self->target = port;
-    self->listener = reserve_port(&self->port);
+    int own_port;
+    self->listener = reserve_port(&own_port);
     self->bell = eventfd(0, EFD_CLOEXEC);
-    snprintf(self->url, sizeof self->url, "http://127.0.0.1:%d", self->port);
+    snprintf(self->url, sizeof self->url, "http://127.0.0.1:%d", own_port);
     pthread_mutex_init(&self->lock, NULL);
     if (listen(self->listener, LINKS_MAX) || pthread_create(&self->thread, NULL, run, self))
         err(EXIT_FAILURE, "cannot start a proxy");
@@ -236,11 +237,6 @@ void proxy_stop(proxy *self)
     hang_up(self->listener);
     close(self->bell);
     free(self);
-}
-
-int proxy_port(const proxy *self)
-{
-    return self->port;
 }
 
 const char *proxy_url(const proxy *self)

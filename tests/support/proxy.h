@@ -14,7 +14,6 @@ typedef enum proxy_mode {
 proxy *proxy_start(int port); /* in front of that port */
 void proxy_stop(proxy *self);
 
-int proxy_port(const proxy *self);
 const char *proxy_url(const proxy *self); /* http://127.0.0.1:PORT */
 
 void proxy_set(proxy *self, proxy_mode mode);
