@@ -1,9 +1,7 @@
 /* A roster whose members are killed, or cut off from etcd. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "meet/crew.h"
 
 #define MEMBERS "roster/job/member/"
@@ -17,12 +15,6 @@ static hand *join_through(const proxy *link, const char *lease, const char *id,
     hand *self = hand_open(setting);
     ck_assert_msg(hand_try_join(self, id, terms) == MUSTER_OK, "%s", muster_error());
     return self;
-}
-
-static void await_hits(proxy *link, unsigned hits)
-{
-    for (mst_time end = mst_deadline(PATIENCE_MS); proxy_hits(link) < hits; usleep(1000))
-        assert_quietly(mst_now() < end, "the link was not used");
 }
 
 /* The victim came first, so it is the steward too. */
@@ -87,7 +79,7 @@ START_TEST(a_cut_shorter_than_the_lease_changes_nothing)
     hand *b = join_through(link, "8s", "b", TERMS(.min = 2));
     crew_advance(HANDS(a, b), "1: a b +a +b");
     proxy_set(link, PROXY_CUT);
-    await_hits(link, 20);
+    proxy_await_hits(link, 20);
     ck_assert(!muster_roster_changed(a->roster) && !muster_roster_changed(b->roster));
 
     /* What it missed is not lost, even if etcd has forgotten it. */
@@ -127,7 +119,7 @@ START_TEST(writes_whose_replies_are_lost_count_once)
     hand *a = join_through(link, "8s", "a", TERMS());
     proxy_set_for(link, PROXY_DEAF, "/v3/kv/txn");
     hand_ask(a, NULL);
-    await_hits(link, 3);
+    proxy_await_hits(link, 3);
     proxy_set(link, PROXY_OPEN);
     crew_advance(HANDS(a), "1: a +a");
     crew_advance(HANDS(a), "2: a");

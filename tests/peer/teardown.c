@@ -26,13 +26,6 @@ typedef enum victim {
     WORKER
 } victim;
 
-static const char *key_of(const char *what, int round)
-{
-    char *key = job_keep(32);
-    snprintf(key, 32, "%s %d", what, round);
-    return key;
-}
-
 /* The memory is made unusable as soon as it is the owner's again, so a late touch is a crash. */
 static void own_and_destroy(int round, victim what)
 {
@@ -48,9 +41,9 @@ static void own_and_destroy(int round, victim what)
         (muster_pool_params){LARGE, .bases = own ? &memory : NULL, .base_count = own});
     expect_ok(muster_group_self(self.worker, "owner", &self.group));
     expect_ok(muster_group_card(self.group, NULL, &card));
-    job_say(key_of("card", round), card);
+    job_say(job_text("card %d", round), card);
     muster_free(card);
-    job_hear(key_of("busy", round));
+    job_hear(job_text("busy %d", round));
     usleep(150 * (unsigned)round);
     if (what == GROUP)
         muster_group_destroy(self.group);
@@ -59,7 +52,7 @@ static void own_and_destroy(int round, victim what)
     else
         eventually(muster_pool_destroy(kv.pool) == MUSTER_OK);
     expect(mprotect(memory, size, PROT_NONE) == 0);
-    job_hear(key_of("refused", round));
+    job_hear(job_text("refused %d", round));
     side_close(&self);
     munmap(memory, size);
 }
@@ -73,7 +66,7 @@ static bool transfer_a_batch(side *self, cache *kv, int round)
     for (uint64_t i = 0; i < OPEN; i++)
         expect_ok((i % 4 ? muster_onboard : muster_offload)(
             self->group, "owner", MOVE(KV(i), KV(OPEN + i)), 1, NULL, &requests[i]));
-    job_say(key_of("busy", round), "");
+    job_say(job_text("busy %d", round), "");
     for (uint64_t i = 0; i < OPEN; i++) {
         muster_status status = muster_wait(requests[i], 20000);
         if (status != MUSTER_OK && status != MUSTER_ERR_EXPIRED)
@@ -94,9 +87,10 @@ static void destroy_under_a_peer(victim what)
             own_and_destroy(round, what);
             continue;
         }
-        succeeds(muster_connect, reader->group, "owner", job_hear(key_of("card", round)), NULL);
+        succeeds(muster_connect, reader->group, "owner", job_hear(job_text("card %d", round)),
+                 NULL);
         eventually(!transfer_a_batch(reader, &kv, round));
-        job_say(key_of("refused", round), "");
+        job_say(job_text("refused %d", round), "");
     }
 }
 

@@ -17,9 +17,7 @@ enum {
 
 static const char *bounded_url(uint64_t max)
 {
-    char options[32];
-    snprintf(options, sizeof options, "?max=%" PRIu64, max);
-    return store_url(options);
+    return store_url(job_text("?max=%" PRIu64, max));
 }
 
 static side *alone_with(const char *url)
@@ -55,9 +53,7 @@ static uint64_t bytes_on_disk(void)
 
 static const char *path_in_folder(const char *name)
 {
-    char *path = job_keep(PATH_MAX);
-    snprintf(path, PATH_MAX, "%s/%s", job_folder(), name);
-    return path;
+    return job_text("%s/%s", job_folder(), name);
 }
 
 static void write_file(const char *path, const char *text)

@@ -8,6 +8,7 @@
 
 #include "base/hash.h"
 #include "store/catalog.h"
+#include "support/cases.h"
 #include "support/suite.h"
 
 enum {
@@ -145,19 +146,13 @@ enum {
     SHARDS = 9
 };
 
-static uint32_t draw(uint32_t below)
-{
-    static uint64_t draws;
-    draws++;
-    return (uint32_t)(mst_hash(&draws, sizeof draws, 0) % below);
-}
-
 static mst_rectangle draw_cells(void)
 {
+    static uint64_t state;
     mst_rectangle cells;
     for (int d = 0; d < MST_DIRECTIONS; d++) {
-        cells.first[d] = draw(2) ? 0 : draw(SIDE);
-        cells.end[d] = cells.first[d] + 1 + draw(SIDE - cells.first[d]);
+        cells.first[d] = case_between(&state, 0, 1) ? 0 : case_between(&state, 0, SIDE - 1);
+        cells.end[d] = case_between(&state, cells.first[d] + 1, SIDE);
     }
     return cells;
 }

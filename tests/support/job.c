@@ -205,6 +205,17 @@ void *job_keep(size_t bytes)
     return memory + 2;
 }
 
+const char *job_text(const char *format, ...)
+{
+    char text[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    expect(length >= 0 && length < PATH_MAX);
+    return memcpy(job_keep((size_t)length + 1), text, (size_t)length);
+}
+
 const char *job_folder(void)
 {
     expect(mkdir(folder, 0700) == 0 || access(folder, F_OK) == 0);

@@ -102,6 +102,7 @@ void job_await_stop(int rank);
 bool job_is_idle(void); /* naps, and tells whether this process's other threads slept meanwhile */
 
 void *job_keep(size_t bytes); /* zeroed memory that is freed after the scene's workers */
+const char *job_text(const char *format, ...) __attribute__((format(printf, 1, 2))); /* kept so */
 
 const char *job_folder(void); /* the same on all ranks; empty at first, and gone after the scene */
 void job_remove(const char *path); /* with all that is in it */

@@ -1,7 +1,6 @@
 #include "support/tier.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <unistd.h>
 
 #include "copy/volume_io.h"
@@ -68,11 +67,8 @@ static void add_pool(tiered *self, muster_pool_params params)
     params.name = self->name;
     params.hidden = false;
     params.tier = self->tier == ON_DISK ? MUSTER_DISK : MUSTER_DEVICE;
-    if (self->tier == ON_DISK) {
-        char *path = job_keep(PATH_MAX);
-        snprintf(path, PATH_MAX, "%s/pool-%d-%d", job_folder(), job.rank, files++);
-        params.path = self->path = path;
-    }
+    if (self->tier == ON_DISK)
+        params.path = self->path = job_text("%s/pool-%d-%d", job_folder(), job.rank, files++);
     expect_ok(muster_pool_create(self->owner->worker, &params, &self->pool));
 }
 
@@ -81,9 +77,7 @@ tiered tiered_make(const side *owner, tier where, uint64_t salt, muster_pool_par
     tiered self = {owner, where, params.name ? params.name : "kv", .device = params.device};
     bool apart = where == ON_DISK || where == ON_GPU;
     if (apart) {
-        char *name = job_keep(MST_NAME_MAX + 1);
-        snprintf(name, MST_NAME_MAX + 1, "image of %s", self.name);
-        params.name = name;
+        params.name = job_text("image of %s", self.name);
         params.hidden = true;
     }
     self.image = cache_make_in(owner, salt, where == ON_OWN_MEMORY, params);

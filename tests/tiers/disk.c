@@ -1,7 +1,6 @@
 /* Disk pools: whose file it is, how it is read and written, and what happens when that fails. */
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -16,9 +15,7 @@
 
 static const char *file_named(const char *name)
 {
-    char *path = job_keep(PATH_MAX);
-    snprintf(path, PATH_MAX, "%s/%s-%d", job_folder(), name, job.rank);
-    return path;
+    return job_text("%s/%s-%d", job_folder(), name, job.rank);
 }
 
 static muster_status create(const side *owner, const char *name, const char *path,
@@ -74,8 +71,7 @@ static void another_s_file_is_left_alone(void)
 static void a_file_serves_one_pool_and_is_free_after_a_kill(void)
 {
     side *sides[] = {side_open("mine", 0, 1), side_open("other", 1, 1)}, *alone = sides[job.rank];
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/pool", job_folder());
+    const char *path = job_text("%s/pool", job_folder());
     muster_pool *pool;
     if (job.rank == 1)
         expect_ok(create(alone, "disk", path, &pool));

@@ -2,10 +2,9 @@
 #include <stdlib.h>
 
 #include "config.h"
+#include "support/cases.h"
 #include "support/gpu.h"
 #include "support/tier.h"
-
-#define SEED_STEP UINT64_C(0x9e3779b97f4a7c15)
 
 /* Returns how many tiers this build has. */
 static tier start(void)
@@ -18,19 +17,12 @@ static tier start(void)
 #endif
 }
 
-static const char *name_of(const char *word, int number)
-{
-    char *name = job_keep(32);
-    snprintf(name, 32, "%s %d", word, number);
-    return name;
-}
-
 /* A pool on each tier, named for it. */
 static void make_all(tiered pools[TIERS], tier tiers, const side *owner, const char *word,
                      uint64_t salt, muster_pool_params shape)
 {
     for (tier where = 0; where < tiers; where++) {
-        shape.name = name_of(word, where);
+        shape.name = job_text("%s %d", word, (int)where);
         pools[where] = tiered_make(owner, where, salt, shape);
     }
 }
@@ -140,7 +132,7 @@ static void staging_bounds_a_large_transfer(void)
     muster_pool_params shape = {.blocks = 11, .heads = 1, .head_bytes = 24 << 10};
     tiered from[TIERS], to[TIERS];
     for (tier where = ON_DISK; where < tiers; where++) {
-        shape.name = name_of("pool", where);
+        shape.name = job_text("pool %d", (int)where);
         from[where] = tiered_make(there, where, 1, shape);
         to[where] = tiered_make(here, where, 2, shape);
     }
@@ -162,29 +154,22 @@ static void staging_bounds_a_large_transfer(void)
     expect(peak > 0 && peak <= 2 << 20);
 }
 
-static uint32_t draw(uint64_t *state, uint32_t below)
-{
-    uint64_t value = *state += SEED_STEP;
-    value = (value ^ value >> 32) * SEED_STEP;
-    return (uint32_t)((value ^ value >> 29) % below);
-}
-
 static tiered draw_pool(uint64_t *state, const side *owner, const char *name, tier tiers,
                         uint64_t head_bytes, uint64_t salt)
 {
     static const char *const orders[] = {"BLKTH", "LKBTH", "LBKHT", "KLBTH", "BHLKT", "THBKL"};
     muster_pool_params shape = {.name = name, .blocks = 48, .layers = 3, .heads = 3};
     shape.head_bytes = head_bytes;
-    shape.tokens = 1 + draw(state, 6);
-    shape.order = orders[draw(state, 6)];
-    return tiered_make(owner, (ON_DISK + draw(state, tiers - ON_DISK + 1)) % tiers, salt, shape);
+    shape.tokens = case_between(state, 1, 6);
+    shape.order = orders[case_between(state, 0, 5)];
+    return tiered_make(owner, case_between(state, ON_DISK, tiers) % tiers, salt, shape);
 }
 
-static muster_blocks draw_run(uint64_t *state, const tiered *pool, uint64_t first_token,
-                              uint64_t tokens)
+static muster_blocks draw_run(uint64_t *state, const tiered *pool, uint64_t tokens)
 {
     uint64_t each = pool->image.params.tokens, *ids = job_keep(48 * sizeof *ids);
-    uint64_t start = draw(state, 48), step = draw(state, 2) ? 1 : 5;
+    uint64_t first_token = case_between(state, 0, each - 1);
+    uint64_t start = case_between(state, 0, 47), step = case_between(state, 0, 1) ? 1 : 5;
     for (size_t i = 0; i < 48; i++)
         ids[i] = (start + i * step) % 48;
     return (muster_blocks){pool->name, ids, (first_token + tokens + each - 1) / each,
@@ -219,14 +204,14 @@ static void runs_of_tokens_cross_any_block_sizes_orders_and_tiers(void)
     side *there = side_open("there", 0, 1), *here = side_open("here", 1, 1);
     uint64_t state = 1;
     for (int round = 0; round < ROUNDS; round++) {
-        bool local = draw(&state, 3) == 0;
-        uint64_t head_bytes = 1 + draw(&state, 400), tokens = 1 + draw(&state, 40);
-        tiered from =
-            draw_pool(&state, local ? here : there, name_of("from", round), tiers, head_bytes, 1);
-        tiered to = draw_pool(&state, here, name_of("to", round), tiers, head_bytes, 2);
+        bool local = case_between(&state, 0, 2) == 0;
+        uint64_t head_bytes = case_between(&state, 1, 400), tokens = case_between(&state, 1, 40);
+        tiered from = draw_pool(&state, local ? here : there, job_text("from %d", round), tiers,
+                                head_bytes, 1);
+        tiered to = draw_pool(&state, here, job_text("to %d", round), tiers, head_bytes, 2);
         muster_move move;
-        move.from = draw_run(&state, &from, draw(&state, from.image.params.tokens), tokens);
-        move.to = draw_run(&state, &to, draw(&state, to.image.params.tokens), tokens);
+        move.from = draw_run(&state, &from, tokens);
+        move.to = draw_run(&state, &to, tokens);
         side_connect(here, there);
         const muster_options *options = OPTIONS(.flags = round % 2 ? MUSTER_VERIFY : 0);
         if (here->group && local)
