@@ -1,4 +1,4 @@
-/* Peers that stall, die and restart. Each group here is one process. */
+/* Peers that stall, die and restart. */
 #include "support/cache.h"
 
 enum {

@@ -1,4 +1,4 @@
-/* GPU pools. All but the scenes that inject faults also run on a real GPU: see kit/run. */
+/* GPU pools. Scenes without STANDIN_ONLY or FAULTS also run on a real GPU: see kit/run. */
 #include "support/gpu.h"
 
 #include <stdlib.h>
