@@ -13,6 +13,7 @@ import pytest
 
 import muster
 from muster import Status
+from muster._library import c
 
 
 @pytest.fixture
@@ -26,6 +27,13 @@ def pools(worker, group, peer):
 
 def numbers(pool, layer=0):
     return pool.numpy()[layer, :, 0].tolist()
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def test_offers_serve_onboards_and_offloads(group, peer, pools):
@@ -124,15 +132,85 @@ def test_requests_are_awaited_and_outlive_their_tasks(group, peer, pools):
     assert numbers(ours) == list(range(7, -1, -1))
 
 
+@pytest.fixture
+def waiters(monkeypatch):
+    """Starts so many threads in a request's wait(), and returns once each has been in C."""
+    inside, real = set(), c.wait
+
+    def wait(pointer, ms):
+        if ms:
+            inside.add(threading.get_ident())
+        return real(pointer, ms)
+
+    def start(request, count):
+        monkeypatch.setattr(c, "wait", wait)
+        waits = [threads.submit(request.wait) for _ in range(count)]
+        eventually(lambda: len(inside) == count)
+        return waits
+
+    with ThreadPoolExecutor() as threads:
+        yield start
+
+
 @pytest.mark.parametrize("what", ["worker", "request"])
-def test_closing_wakes_every_waiter(worker, group, pools, what):
+def test_closing_wakes_every_waiter(worker, group, pools, waiters, what):
     offer, called = group.offer("t", pools[0][0]), threading.Event()
     offer.add_done_callback(lambda _: called.set())
-    with ThreadPoolExecutor() as threads:
-        waits = [threads.submit(offer.wait) for _ in range(3)]
-        (worker if what == "worker" else offer).close()
-        assert all(f"the {what} is closed" in str(wait.exception(30)) for wait in waits)
+    waits = waiters(offer, 3)
+    (worker if what == "worker" else offer).close()
+    assert all(f"the {what} is closed" in str(wait.exception(30)) for wait in waits)
     assert called.wait(30) and offer.done()
+
+
+@pytest.mark.parametrize("what", ["worker", "request"])
+def test_nothing_ends_before_a_slow_drain_does(worker, group, pools, waiters, monkeypatch, what):
+    monkeypatch.setattr("muster._handle.PATIENCE", 0)
+    offer, called = group.offer("t", pools[0][0]), threading.Event()
+    offer.add_done_callback(lambda _: called.set())
+    draining, drained = threading.Event(), threading.Event()
+    for handle in (offer._handle, worker._handle):
+        handle._free = lambda at, free=handle._free: (draining.set(), drained.wait(30), free(at))
+    monkeypatch.setattr(c, "cancel", lambda _: None)
+    ends = waiters(offer, 2)
+    with ThreadPoolExecutor() as threads:
+        ends.append(threads.submit((worker if what == "worker" else offer).close))
+        assert draining.wait(30)
+        ends.append(threads.submit(offer.close))
+        early = called.wait(0.3), offer.done(), any(end.done() for end in ends)
+        drained.set()
+    assert early == (False, False, False)
+    assert called.wait(30) and offer.done()
+
+
+def test_a_call_that_blocks_keeps_no_offer_or_pool_open(worker, group, peer, pools):
+    ours, _ = pools
+    offer, called = group.offer("t", ours[0], writable=True), threading.Event()
+    offer.add_done_callback(lambda _: called.set())
+    peer[1].connect("ours", group.card()).wait()
+    memory = ours.numpy()
+    with worker._handle:  # as any call does
+        worker.close()
+        assert called.wait(30) and offer.done()
+        ours.close()
+        assert peer[1].offload("ours", pools[1][5], ticket="t", timeout=1).exception()
+        assert peer[1].offload("ours", (pools[1][5], ours[1]), timeout=1).exception()
+    assert not memory.any()
+
+
+def test_a_signal_s_handler_can_close_the_request_that_is_waited_for(group, pools):
+    offer = group.offer("t", pools[0][0], timeout=math.inf)
+    with offer._handle:  # as the wait does
+        offer.close()
+        assert offer.done()
+        pools[0].close()
+
+
+def test_a_callback_that_comes_during_a_close_is_called(group, pools):
+    offer, called = group.offer("t", pools[0][0]), threading.Event()
+    close = offer._handle.close
+    offer._handle.close = lambda: (offer.add_done_callback(lambda _: called.set()), close())
+    offer.close()
+    assert called.wait(30)
 
 
 def test_threads_are_ranks_since_waiting_releases_the_gil():
@@ -159,7 +237,10 @@ def test_a_launcher_s_own_exception_comes_through(worker):
         worker.group_from_allgather("g", 0, 2, lambda _: 1 / 0)
 
 
-@pytest.mark.parametrize("call", ["group.offer('t', kv[0]).wait()", "group.card()"])
+@pytest.mark.parametrize(
+    "call",
+    ["group.offer('t', kv[0]).wait()", "group.card()", "group.offer('t', kv[0]), group.card()"],
+)
 def test_ctrl_c_ends_a_wait_and_the_program(python, call):
     """The other rank never makes the call."""
     run = python(

@@ -115,6 +115,7 @@ class Group(Closing):
         with self._handle as pointer, after._handle if after else nullcontext() as before:
             native.after = before
             call(pointer, *arguments, ctypes.byref(native), ctypes.byref(request._handle.pointer))
+            self._watcher.adopt(request._handle)
         return request
 
     def _follow_torch(self, ours: Iterable[Blocks], options: Options) -> Options:

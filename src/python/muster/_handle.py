@@ -6,8 +6,9 @@ import ctypes
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from ._library import milliseconds
@@ -34,10 +35,16 @@ class Handle:
         self._kept: dict[Handle, object] = {}
         self._users = 0
         self._closed = False
+        self._freed = False
 
     @property
     def closed(self) -> bool:
         return self._closed or self.root._closed
+
+    @property
+    def freed(self) -> bool:
+        """Only then has C let go. A call that is under way keeps a closed handle from that."""
+        return self._freed or self.root._freed
 
     def keep(self, memory: object) -> None:
         """Keeps alive what C may touch, until this handle or the worker's is freed."""
@@ -46,7 +53,9 @@ class Handle:
     def __enter__(self) -> ctypes.c_void_p:
         with self._change:
             if self.closed:
-                raise InvalidError(f"the {(self if self._closed else self.root).kind} is closed")
+                raise InvalidError(
+                    f"the {(self.root if self.root._closed else self).kind} is closed"
+                )
             self._users += 1
             self.root._users += 1
         return self.pointer
@@ -60,22 +69,40 @@ class Handle:
             self._users -= 1
             if self._users or not self._closed:
                 return
-        self._free(self.pointer)
+        try:
+            self._free(self.pointer)
+        finally:  # a Ctrl-C that came meanwhile is raised as it returns
+            with self._change:
+                self._freed = True
+                self.pointer = ctypes.c_void_p()
+                self._change.notify_all()
+                self._kept.clear()
+                self.root._kept.pop(self, None)
+
+    @contextmanager
+    def pinned(self) -> Iterator[ctypes.c_void_p | None]:
+        """For a call even if it is closed. None once it, or the worker's, is being freed."""
         with self._change:
-            self.pointer = ctypes.c_void_p()
-            self._kept.clear()
-            self.root._kept.pop(self, None)
-            self._change.notify_all()
+            there = all(each._users or not each._closed for each in (self, self.root))
+            self._users += there
+            self.root._users += there
+        try:
+            yield self.pointer if there else None
+        finally:
+            if there:
+                self.__exit__()
+
+    def await_free(self, timeout: float | None = None) -> None:
+        with self._change:
+            self._change.wait_for(lambda: self.freed, timeout)
 
     def close(self) -> None:
         """The last call to leave frees it. If one blocks for long, that is after this returns."""
-        try:
-            with self:
-                self._closed = True
-        except InvalidError:
-            return
-        with self._change:
-            self._change.wait_for(lambda: not self.pointer, PATIENCE)
+        with self.pinned() as pointer:
+            if pointer is None or self._closed:
+                return
+            self._closed = True
+        self.await_free(PATIENCE)
 
 
 class Closing:

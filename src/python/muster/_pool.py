@@ -167,6 +167,7 @@ class Pool(Closing):
         self._forget = forget
         self._current_stream = tensors[0].current_stream if tensors else None
         self._lock = threading.Lock()
+        self._destroyed = False
         self._handle = Handle("pool", lambda _: None, worker)
 
     def __getitem__(self, ids: int | slice | Iterable[int]) -> Blocks:
@@ -182,10 +183,14 @@ class Pool(Closing):
     def close(self) -> None:
         """BusyError while a request uses it. Afterwards no peer touches its memory."""
         with self._lock:
-            if self._handle.closed:
+            if self._destroyed:
                 return
-            with self._handle as pointer:
-                c.pool_destroy(pointer)
+            with self._handle.pinned() as pointer:
+                if pointer is None:
+                    self._handle.await_free()
+                else:
+                    c.pool_destroy(pointer)
+                self._destroyed = True
             self._handle.close()
         self._forget(self.name)
 

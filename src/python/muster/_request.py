@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _abi
-from ._handle import Handle, in_slices
+from ._handle import in_slices
 from ._library import c, milliseconds, struct
 from ._tensors import stream_address
-from ._watcher import Watcher, has_finished
+from ._watcher import RequestHandle, Watcher
 from .errors import Error, InvalidError, Status, error_for
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Request(Generic[T]):
         counts: Sequence[int] = (),
         ranks: int = 0,
     ) -> None:
-        self._handle = Handle("request", c.request_free, watcher.worker)
+        self._handle = RequestHandle(watcher.worker)
         self._watcher = watcher
         self._result = result
         self._counts = counts
@@ -81,12 +81,19 @@ class Request(Generic[T]):
 
     def done(self) -> bool:
         """Whether its blocks on this rank are the caller's again."""
-        return has_finished(self._handle)
+        return self._handle.has_finished()
 
     def exception(self, timeout: float | None = None) -> Error | None:
         """Waits, and returns its failure. Raises PendingError if the time runs out first."""
         pending = Status.PENDING.value
-        in_slices(self._handle, lambda at, ms: c.wait(at, ms) != pending, timeout, "the request")
+        try:
+            in_slices(
+                self._handle, lambda at, ms: c.wait(at, ms) != pending, timeout, "the request"
+            )
+        except InvalidError:
+            if self._handle.closed:
+                self.close()  # or the caller would take this for its end too soon
+            raise
         self._seen = True
         with self._handle as pointer:
             status = c.wait(pointer, 0)
@@ -101,7 +108,7 @@ class Request(Generic[T]):
             return self._result(pointer)
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
-        """Runs on a thread of the package's, or at once if the request has finished."""
+        """Runs on a thread of the package's or on one that closes it; at once if it is done."""
         self._watcher.watch(self._handle, lambda: callback(self))
 
     def __await__(self) -> Generator[Any, None, T]:

@@ -6,11 +6,12 @@ import logging
 import os
 import select
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from ._handle import Handle
+from ._handle import SLICE, Handle
 from ._library import c
 from .errors import InvalidError, Status
 
@@ -19,18 +20,33 @@ BATCH = 64
 log = logging.getLogger("muster")
 
 
-def has_finished(request: Handle) -> bool:
-    with suppress(InvalidError), request as pointer:
-        return bool(c.wait(pointer, 0) != Status.PENDING.value)
-    return True
+class RequestHandle(Handle):
+    def __init__(self, worker: Handle) -> None:
+        super().__init__("request", c.request_free, worker)
+        self._finished = False
+
+    def has_finished(self) -> bool:
+        with self.pinned() as pointer:
+            if pointer is not None and c.wait(pointer, 0) != Status.PENDING.value:
+                self._finished = True
+        return self._finished or self.freed
+
+    def close(self) -> None:
+        """Returns once it has finished. The call that keeps it from being freed may never leave:
+        a signal's handler runs within one. So it is canceled as well."""
+        super().close()
+        while not self.has_finished():
+            with self.pinned() as pointer:
+                if pointer is not None:
+                    c.cancel(pointer)
+            self.await_free(SLICE)
 
 
-def _bury(request: Handle) -> None:
+def _log_failure(request: Handle) -> None:
     with suppress(InvalidError), request as pointer:
-        if Status(c.wait(pointer, 0)) not in (Status.OK, Status.CANCELED):
+        if Status(c.wait(pointer, 0)) not in (Status.OK, Status.PENDING, Status.CANCELED):
             cause = c.request_error(pointer).decode(errors="replace")
             log.warning("a request that nobody waited for has failed: %s", cause)
-    request.close()
 
 
 class Watcher:
@@ -39,41 +55,60 @@ class Watcher:
     def __init__(self, worker: Handle) -> None:
         self.worker = worker
         # A finalizer can run anywhere, even inside the library, so all that it does is to append.
-        self.dropped: collections.deque[tuple[Handle, bool]] = collections.deque()
+        self.dropped: collections.deque[tuple[RequestHandle, bool]] = collections.deque()
         self._lock = threading.Lock()
-        self._watched: dict[int | None, tuple[Handle, list[Callable[[], object]]]] = {}
+        self._open: dict[RequestHandle, None] = {}  # oldest first
+        self._watched: dict[RequestHandle, list[Callable[[], object]]] = {}
+        self._by_address = weakref.WeakValueDictionary[int | None, RequestHandle]()
         self._bell: int | None = None
+
+    def adopt(self, request: RequestHandle) -> None:
+        """Once the call that makes it has returned."""
+        self._open[request] = None
 
     def sweep(self) -> None:
         with suppress(IndexError):
             while self.dropped:
                 request, seen = self.dropped.popleft()
                 if request.pointer:
-                    self.watch(request, request.close if seen else partial(_bury, request))
+                    self.watch(request, partial(self._bury, request, seen))
                 else:
                     request.close()
 
-    def watch(self, request: Handle, callback: Callable[[], object]) -> None:
-        """Calls back once the request has finished or is closed; at once if that is so."""
-        with suppress(InvalidError), request as pointer, self._lock:
-            if not has_finished(request):
-                self._start()
-                self._watched.setdefault(pointer.value, (request, []))[1].append(callback)
-                c.request_queue(pointer)
-                return
-        callback()
+    def _bury(self, request: RequestHandle, seen: bool) -> None:
+        if not seen:
+            _log_failure(request)
+        self.close_request(request)
 
-    def close_request(self, request: Handle) -> None:
-        with self._lock:
-            _, callbacks = self._watched.pop(request.pointer.value, (request, []))
-        request.close()
-        self._call(callbacks)
+    def watch(self, request: RequestHandle, callback: Callable[[], object]) -> None:
+        """Calls back once the request has finished; at once if that is so."""
+        with request.pinned() as pointer, self._lock:
+            if not (finished := request.has_finished()):
+                if pointer is not None and not request.closed:
+                    self._start()
+                    self._by_address[pointer.value] = request
+                    c.request_queue(pointer)
+                self._watched.setdefault(request, []).append(callback)
+        if finished:
+            callback()
+        elif request.closed:
+            self.close_request(request)
 
-    def stop(self) -> None:
-        """Once the worker is closed."""
+    def close_request(self, request: RequestHandle) -> None:
+        try:
+            request.close()
+            self._open.pop(request, None)
+        finally:
+            self._dispatch(request)
+
+    def close_worker(self) -> None:
+        """A call that blocks puts off the worker's end, but not that of its requests."""
+        self.worker.close()
         with self._lock:
             if self._bell is not None:
                 os.eventfd_write(self._bell, 1)
+        for request in reversed(self._open.copy()):
+            self.close_request(request)
 
     def _start(self) -> None:
         if self._bell is None:
@@ -92,24 +127,20 @@ class Watcher:
                     os.eventfd_read(bell)  # a forked child that closes its copy rings it too
                 with self.worker as pointer:
                     count = c.finished(pointer, finished, BATCH)
-                self._dispatch(finished[:count])
+                for address in finished[:count]:
+                    # It may have been closed meanwhile, and its address be another's by now.
+                    if request := self._by_address.get(address):
+                        self._dispatch(request)
         with self._lock:
             self._bell = None
             for fd in fds:
                 os.close(fd)
-        self._dispatch(list(self._watched))
 
-    def _dispatch(self, addresses: list[int | None]) -> None:
-        for address in addresses:
-            with self._lock:
-                # It may have been closed meanwhile, and its address be another's by now.
-                if address not in self._watched or not has_finished(self._watched[address][0]):
-                    continue
-                _, callbacks = self._watched.pop(address)
-            self._call(callbacks)
-
-    @staticmethod
-    def _call(callbacks: list[Callable[[], object]]) -> None:
+    def _dispatch(self, request: RequestHandle) -> None:
+        if not request.has_finished():
+            return
+        with self._lock:
+            callbacks = self._watched.pop(request, [])
         for callback in callbacks:
             try:
                 callback()

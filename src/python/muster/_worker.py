@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from . import _abi, _pool, _tensors
@@ -19,7 +20,7 @@ from ._request import Member, Request, barrier_members
 from ._roster import Roster
 from ._store import Store
 from ._watcher import Watcher, log
-from .errors import InvalidError
+from .errors import Error, InvalidError
 
 Accept = Callable[[Any], object]
 
@@ -89,9 +90,10 @@ class Worker(Closing):
         _open.add(self)
 
     def close(self) -> None:
-        self._handle.close()
-        self._watcher.stop()
-        self._pools.clear()
+        self._watcher.close_worker()
+        for pool in list(self._pools.values()):
+            with suppress(Error):  # one that a peer has pinned goes when the worker does
+                pool.close()
         _open.discard(self)
 
     def _report(self, call: Callable[..., object], *arguments: object) -> Any:
@@ -267,6 +269,7 @@ class Worker(Closing):
         request._handle.keep(params)
         with self._handle as pointer:
             call(pointer, *comm, ctypes.byref(params), ctypes.byref(request._handle.pointer))
+            self._watcher.adopt(request._handle)
         return request
 
     def barrier_lead(
