@@ -115,6 +115,14 @@ def test_a_dropped_request_goes_on_and_is_then_freed(worker, group, peer, pools,
     assert len(caplog.records) == 1 and "nobody waited for" in caplog.text
 
 
+def test_the_last_dropped_request_s_failure_is_logged_too(worker, group, caplog):
+    request = group.onboard("nobody")
+    eventually(request.done)
+    del request
+    worker.close()
+    assert len(caplog.records) == 1 and "nobody waited for" in caplog.text
+
+
 def test_requests_are_awaited_and_outlive_their_tasks(group, peer, pools):
     ours, theirs = pools
 

@@ -7,7 +7,7 @@ import os
 import select
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -66,14 +66,17 @@ class Watcher:
         """Once the call that makes it has returned."""
         self._open[request] = None
 
-    def sweep(self) -> None:
+    def _take_dropped(self) -> Iterator[tuple[RequestHandle, bool]]:
         with suppress(IndexError):
             while self.dropped:
-                request, seen = self.dropped.popleft()
-                if request.pointer:
-                    self.watch(request, partial(self._bury, request, seen))
-                else:
-                    request.close()
+                yield self.dropped.popleft()
+
+    def sweep(self) -> None:
+        for request, seen in self._take_dropped():
+            if request.pointer:
+                self.watch(request, partial(self._bury, request, seen))
+            else:
+                request.close()
 
     def _bury(self, request: RequestHandle, seen: bool) -> None:
         if not seen:
@@ -103,6 +106,9 @@ class Watcher:
 
     def close_worker(self) -> None:
         """A call that blocks puts off the worker's end, but not that of its requests."""
+        for request, seen in self._take_dropped():
+            if request.pointer and not seen:
+                _log_failure(request)
         self.worker.close()
         with self._lock:
             if self._bell is not None:
