@@ -120,11 +120,18 @@ class Group(Closing):
 
     def _follow_torch(self, ours: Iterable[Blocks], options: Options) -> Options:
         """Work on PyTorch's CUDA tensors goes behind its current stream, as PyTorch's own does."""
-        for blocks in () if self._driven or "stream" in options else ours:
-            pool = self._pools.get(blocks.pool)
-            if pool is not None and pool._current_stream:
-                return {**options, "stream": pool._current_stream()}
-        return options
+        if self._driven or "stream" in options:
+            return options
+        pools = (self._pools.get(blocks.pool) for blocks in ours)
+        streams = {
+            pool._current_stream() for pool in pools if pool is not None and pool._current_stream
+        }
+        if len(streams) > 1:
+            raise InvalidError(
+                "the pools are on several GPUs, each with its own current stream: give as stream= "
+                "one that waits for the others, or stream=None once all their work is done"
+            )
+        return {**options, "stream": streams.pop()} if streams else options
 
     def _transfer(
         self,
