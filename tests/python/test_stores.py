@@ -42,3 +42,12 @@ def test_blocks_are_stored_found_loaded_and_removed(worker, group, tmp_path):
             group.put(store, (keys, kv[:2]))
     with pytest.raises(muster.NotFoundError):
         group.has("s", (keys, kv)).wait()
+
+
+def test_keys_are_integers_of_any_kind_but_never_floats(worker, group, tmp_path):
+    kv, store = worker.allocate("kv", (2, 1), "B", "int8", model="m"), worker.store("s", tmp_path)
+    group.put(store, (np.array([1, 1 << 63], "uint64"), kv[:])).wait()
+    assert group.has(store, ([np.int8(1), 1 << 63], kv)).prefix() == 2
+    for keys in ([1.5], np.array([2.0**63])):
+        with pytest.raises(muster.InvalidError, match="integers"):
+            group.has(store, (keys, kv))

@@ -29,6 +29,14 @@ def test_a_parameter_s_storage_is_kept(worker, group):
     assert target.torch().eq(1).all()
 
 
+def test_keys_may_be_a_tensor_of_integers(worker, group, tmp_path):
+    kv, store = worker.allocate("kv", (2, 1), "B", "int8", model="m"), worker.store("s", tmp_path)
+    group.put(store, (torch.tensor([1, 2]), kv[:])).wait()
+    assert group.has(store, ([1, 2], kv)).prefix() == 2
+    with pytest.raises(muster.InvalidError, match="integers"):
+        group.has(store, (torch.tensor([1.5]), kv))
+
+
 def test_dlpack_names_types_as_pytorch_does(worker):
     class Wrapped:
         def __dlpack__(self):

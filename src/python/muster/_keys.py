@@ -1,6 +1,7 @@
 """Keys for blocks of a KV cache."""
 
 import hashlib
+import operator
 import struct
 from collections.abc import Iterable
 
@@ -43,6 +44,10 @@ def _hash(data: bytes) -> bytes:
 def pack_keys(keys: Iterable[int]) -> bytes:
     """As an array of muster_key."""
     try:
-        return b"".join(struct.pack("=QQ", *divmod(int(key), 1 << 64)) for key in keys)
+        numbers = [operator.index(key) for key in keys]
+    except TypeError as fault:
+        raise InvalidError(f"the keys must be one flat list of integers: {fault}") from None
+    try:
+        return b"".join(struct.pack("=QQ", *divmod(key, 1 << 64)) for key in numbers)
     except struct.error:
         raise InvalidError("a key is negative, or has more than 128 bits") from None
