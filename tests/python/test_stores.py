@@ -1,4 +1,5 @@
 import hashlib
+import threading
 
 import numpy as np
 import pytest
@@ -51,3 +52,17 @@ def test_keys_are_integers_of_any_kind_but_never_floats(worker, group, tmp_path)
     for keys in ([1.5], np.array([2.0**63])):
         with pytest.raises(muster.InvalidError, match="integers"):
             group.has(store, (keys, kv))
+
+
+def test_a_list_that_a_close_cuts_short_is_a_failure(worker, group, tmp_path, monkeypatch):
+    kv, store = worker.allocate("kv", (2, 1), "B", "int8", model="m"), worker.store("s", tmp_path)
+    group.put(store, ([1, 2], kv[:])).wait()
+    closer = threading.Thread(target=worker.close)
+
+    def close_meanwhile(*_):
+        closer.start()
+        closer.join(30)
+
+    monkeypatch.setattr("muster._store.StoredObject", close_meanwhile)
+    with pytest.raises(muster.InvalidError, match="the worker is closed"):
+        store.objects()

@@ -44,7 +44,8 @@ class Store(Closing):
             return not self._handle.closed
 
         self._call(c.store_list, _abi.VISIT(visit), None, only_timeout(timeout))
-        return found
+        with self._handle:  # raises if a close has cut the list short
+            return found
 
     def verify(self, name: str, timeout: float | None = None) -> Any:
         """Reads an object whole, and returns what its header says."""
