@@ -65,6 +65,12 @@ def test_each_status_has_an_exception():
     assert sorted(status.value for status in statuses) == list(range(1, len(muster.Status)))
 
 
+def test_a_later_library_s_status_is_a_failure_like_any_other():
+    later = muster.Status(99)
+    assert later.value == 99 and later is muster.Status(99) and later not in list(muster.Status)
+    assert muster.errors.error_for(99, "new").status is later
+
+
 def test_the_versions_agree():
     assert f'version = "{muster.version()}"' in (ROOT / "pyproject.toml").read_text()
 

@@ -1,6 +1,7 @@
 """The statuses of muster.h, and an exception for each."""
 
 import enum
+from typing import cast
 
 
 class Status(enum.Enum):
@@ -30,6 +31,15 @@ class Status(enum.Enum):
     IO = 23
     DEVICE = 24
     TRANSPORT = 25
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status | None":
+        """A later library may have more."""
+        if not isinstance(value, int):
+            return None
+        made = object.__new__(cls)
+        made._name_, made._value_ = f"UNKNOWN_{value}", value
+        return cast(Status, cls._value2member_map_.setdefault(value, made))
 
 
 class Error(Exception):
@@ -192,4 +202,6 @@ _BY_NUMBER = {kind.status.value: kind for kind in Error.__subclasses__()}
 
 
 def error_for(status: int, text: str) -> Error:
-    return _BY_NUMBER.get(status, Error)(text)
+    failure = _BY_NUMBER.get(status, Error)(text)
+    failure.status = Status(status)
+    return failure
