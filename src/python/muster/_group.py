@@ -12,11 +12,12 @@ from . import _abi
 from ._handle import Closing, Handle, blocking, in_slices
 from ._keys import pack_keys
 from ._launchers import over_mpi
-from ._library import c, fetch_text, milliseconds, only_timeout, struct, text
+from ._library import c
 from ._pool import Blocks, Pool
 from ._request import Request
 from ._store import Store
 from ._tensors import stream_address
+from ._values import fetch_text, milliseconds, only_timeout, struct, text
 from ._watcher import Watcher
 from .errors import InvalidError, PendingError
 

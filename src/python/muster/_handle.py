@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from ._library import milliseconds
+from ._values import milliseconds
 from .errors import InvalidError, PendingError
 
 if TYPE_CHECKING:

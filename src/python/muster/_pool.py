@@ -13,7 +13,8 @@ from typing import Any
 
 from . import _abi, _tensors
 from ._handle import Closing, Handle
-from ._library import c, struct, text
+from ._library import c
+from ._values import struct, text
 from .errors import InvalidError
 
 # Each axis's letter, and the fields of muster_pool_params for its extent and stride.

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _abi
 from ._handle import in_slices
-from ._library import c, milliseconds, struct
+from ._library import c
 from ._tensors import stream_address
+from ._values import milliseconds, struct
 from ._watcher import RequestHandle, Watcher
 from .errors import Error, InvalidError, Status, error_for
 

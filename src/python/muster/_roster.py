@@ -10,8 +10,9 @@ from typing import Any
 from . import _abi
 from ._group import Group
 from ._handle import Closing, Handle, blocking, in_slices
-from ._library import c, only_timeout, payload, text
+from ._library import c
 from ._request import Member, members_of
+from ._values import only_timeout, payload, text
 from .errors import InvalidError
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from . import _abi
 from ._handle import Closing, Handle, blocking
-from ._library import c, fetch_text, only_timeout, text
+from ._library import c
+from ._values import fetch_text, only_timeout, text
 
 
 @dataclass(frozen=True)

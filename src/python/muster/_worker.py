@@ -14,11 +14,12 @@ from . import _abi, _pool, _tensors
 from ._group import Group
 from ._handle import Closing, Handle, blocking
 from ._launchers import over_mpi, torch_ranks
-from ._library import c, fetch_text, milliseconds, only_timeout, payload, struct, text
+from ._library import c
 from ._pool import Place, Pool
 from ._request import Member, Request, barrier_members
 from ._roster import Roster
 from ._store import Store
+from ._values import fetch_text, milliseconds, only_timeout, payload, struct, text
 from ._watcher import Watcher, log
 from .errors import Error, InvalidError
 
