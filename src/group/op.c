@@ -101,6 +101,8 @@ void mst_op_halt(mst_op *op)
     if (!op->class->passive || op->awaits_driver) {
         mst_report_fail(&op->report, MST_STOPPED, &stopped);
         recast(op, 0, MST_GOOD);
+    } else if (op->state == MST_GATED) {
+        enter(op, MST_RUNNING); /* it ends well, so its class must tell what it has left undone */
     }
     stop(op);
 }
@@ -348,6 +350,13 @@ muster_status mst_op_make_items(mst_op *op, size_t first, size_t step, mst_error
     return MUSTER_OK;
 }
 
+/* Beside the call, it has what else decides the stages: a rank may make a driver's call itself. */
+static uint64_t fingerprint_of(const mst_op *op)
+{
+    uint64_t of_call = mst_call_fingerprint(&op->call, mst_group_is(op->group, op->call.peer));
+    return of_call ? of_call ^ (op->awaits_driver ? 2 : 0) ^ (op->group->first_actor ? 4 : 0) : 0;
+}
+
 static mst_op *create(muster_group *group, const mst_call *call, const muster_options *options)
 {
     static const mst_request_ops ops = {cancel, extend, layers_ready, layers_landed};
@@ -366,7 +375,7 @@ static mst_op *create(muster_group *group, const mst_call *call, const muster_op
     op->part.run = on_part;
     op->awaits_driver = call->has_after && group->driven.role != MST_UNDRIVEN;
     op->submitted_at = mst_now();
-    op->vote.fingerprint = mst_call_fingerprint(call, mst_group_is(group, call->peer));
+    op->vote.fingerprint = fingerprint_of(op);
     if (options) {
         op->request->user = options->user;
         op->request->queued = options->flags & MUSTER_QUEUE;

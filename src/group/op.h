@@ -17,8 +17,10 @@ typedef struct mst_op mst_op;
 
 /* Only `size` and `start` are required. */
 typedef struct mst_op_class {
-    size_t size;  /* of the class's struct, which starts with an mst_op */
-    bool passive; /* it has no end of its own, so being told to stop is no failure */
+    size_t size; /* of the class's struct, which starts with an mst_op */
+
+    /* It has no end of its own, so being told to stop is no failure, even before it has started. */
+    bool passive;
 
     /* At its turn: checks what needs no waiting, and holds what it will use. */
     muster_status (*prepare)(mst_op *op, mst_error *error);

@@ -52,7 +52,7 @@ static void report_unfilled(offer_op *self)
     self->op.report.itemized = true;
     for (size_t list = 0; list < self->holding.count; list++)
         for (size_t item = 0; item < self->holding.lots[list].run.count; item++)
-            if (!mst_fill_has_block(&self->offer.fill, list, item))
+            if (!self->opened || !mst_fill_has_block(&self->offer.fill, list, item))
                 mst_report_item(&self->op.report, list, item, MUSTER_ERR_NOT_FOUND);
 }
 
@@ -88,7 +88,9 @@ static void stop(mst_op *op)
         mst_offer_close(&self_of(op)->offer);
         return;
     }
-    op->report.itemized = !mst_op_acts(op) && op->call.flags & MUSTER_WRITABLE;
+    bool has_failed = mst_op_acts(op) && op->report.outcome != MST_SUCCEEDED;
+    if (op->call.flags & MUSTER_WRITABLE && !has_failed)
+        report_unfilled(self_of(op));
     mst_op_done(op);
 }
 

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "group/group.h"
+
 #define PAUSE_MIN (10 * MST_US)
 #define PAUSE_MAX (4 * MST_MS)
 
@@ -118,6 +120,8 @@ static void put_report(mst_rounds *rounds, const mst_op *op)
     if (op->vote.mismatch && !op->call.spoiled) {
         mst_put_text(call, "%016" PRIx64, op->vote.fingerprint);
         mst_put_call_text(call, &op->call);
+        if (op->group->driven.role == MST_DRIVER)
+            mst_put_text(call, ", as the driver");
     }
     if (call->size || !mst_report_quiet(&op->report)) {
         mst_put_u64(&rounds->scratch, op->vote.number);

@@ -154,6 +154,19 @@ static void calls_wait_for_a_rank_that_is_not_serving_yet(void)
     muster_group_destroy(team->group);
 }
 
+/* The driver's has a stage more, in which it alone waits for `after`. */
+static void a_call_of_a_ranks_own_differs_from_the_drivers(void)
+{
+    side *team = side_open("team", 0, job.size);
+    PLAIN_CACHE(team, 1);
+    if (team->rank == 0)
+        expect_ok(muster_drive(team->group));
+    muster_request *first;
+    expect_ok(muster_copy(team->group, NULL, 0, NULL, &first));
+    fails(MUSTER_ERR_MISMATCH, "as the driver), but rank 1 made", muster_copy, team->group,
+          MOVE(KV(0), KV(1)), 1, OPTIONS(.after = first));
+}
+
 static void servants_learn_of_the_drivers_death(void)
 {
     side *team = side_open("team", 0, job.size);
@@ -171,6 +184,7 @@ const scene scenes[] = {
     SCENE(after_cancel_and_extend_reach_every_rank, 3, FIXED),
     SCENE(what_needs_each_ranks_say_is_refused, 2, 0),
     SCENE(calls_wait_for_a_rank_that_is_not_serving_yet, 2, 0),
+    SCENE(a_call_of_a_ranks_own_differs_from_the_drivers, 2, 0),
     SCENE(servants_learn_of_the_drivers_death, 7, NO_MPI),
     {0},
 };

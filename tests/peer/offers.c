@@ -141,6 +141,26 @@ static void the_last_chunk_does_not_cut_off_earlier_ones(void)
     expect(muster_request_prefix(lent, 0) == 2);
 }
 
+/* Rank 0's layers land, while rank 1's offer still waits for the request that it is to follow. */
+static void nothing_is_filled_in_an_offer_that_one_rank_never_opened(void)
+{
+    side *there = side_open("there", 0, 2), *here = side_open("here", 1, 1);
+    CACHE(there, 2, .total_layers = 4, .layers = 2, .first_layer = 2 * (uint32_t)there->rank,
+          .total_heads = 2, .heads = 2);
+    CACHE(here, 1, .total_layers = 4, .total_heads = 2);
+    side_connect(here, there);
+    muster_request *gate, *lent;
+    expect_ok(muster_offer(there->group, "gate", NULL, 0, NULL, &gate));
+    expect_ok(muster_offer(there->group, "t", &(muster_blocks)KV(3), 1,
+                           OPTIONS(.flags = MUSTER_WRITABLE, .after = there->rank ? gate : NULL),
+                           &lent));
+    if (here->group)
+        succeeds(muster_offload, here->group, "there", MOVE(KV(0), KV(3)), 1,
+                 TICKET("t", .layers = 2));
+    expect_ok(muster_wait(lent, MUSTER_FOREVER));
+    expect_items(lent, 0, "x", MUSTER_ERR_NOT_FOUND);
+}
+
 static void no_moves_release_an_offer(void)
 {
     pair two = PLAIN_PAIR;
@@ -286,6 +306,7 @@ const scene scenes[] = {
     SCENE(an_owner_that_nobody_reads_is_told_too, 3, EACH_PATH | FIXED),
     SCENE(more_serves_chunks_and_several_readers, 3, EACH_PATH | FIXED),
     SCENE(the_last_chunk_does_not_cut_off_earlier_ones, 1, 0),
+    SCENE(nothing_is_filled_in_an_offer_that_one_rank_never_opened, 2, FIXED),
     SCENE(no_moves_release_an_offer, 1, 0),
     SCENE(blocks_outside_the_offer_are_refused, 2, EACH_PATH | FIXED),
     SCENE(bad_offers_are_refused, 1, 0),
