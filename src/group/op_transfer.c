@@ -198,7 +198,11 @@ static bool decide(mst_op *op, const mst_verdict *verdict)
 
 static void let_go(mst_op *op)
 {
+    static const mst_error gone = {MUSTER_ERR_CANCELED, "it gave up before the verdict"};
     mst_transfer *self = self_of(op);
+    /* A failure in some items skips SEAL, and the others must not pass for good then. */
+    if (op->parting && has_stage(op, SEAL))
+        mst_report_fail(&op->report, MST_STOPPED, &gone);
     for (mst_list *node; self->trips.next && (node = mst_list_take(&self->trips));)
         mst_trip_free(MST_OWNER(node, mst_trip, node));
     mst_bidding_leave(self);

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/request.h"
 
-/* A later one replaces an earlier one, but not the other way round. */
+/* A later one replaces an earlier one, not the other way round. BLEMISHED and STOPPED is FAILED. */
 typedef enum mst_outcome {
     MST_SUCCEEDED,
     MST_BLEMISHED, /* failed, but only in its listed items */

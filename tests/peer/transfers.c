@@ -1,5 +1,7 @@
 /* Onboarding and offloading between groups of one size, without tickets. */
+#include "group/group.h"
 #include "peer/pair.h"
+#include "worker/worker.h"
 
 enum {
     BLOCK_BYTES = 4 * 2 * 4 * 2 * 24
@@ -196,6 +198,46 @@ static void a_group_moves_blocks_among_its_own_ranks(void)
     expect(cache_got_only(&later, &out, SALT_OF(1, previous)));
 }
 
+static bool is_voting_on_its_moves(const side *team)
+{
+    mst_loop_enter(team->worker->loop);
+    const mst_op *op = MST_OWNER(team->group->rounds.ballot.votes.next, mst_op, vote.node);
+    bool voting = op->stage == 1 && op->state == MST_VOTING;
+    mst_loop_leave(team->worker->loop);
+    return voting;
+}
+
+/* Rank 1's blocks are its own again, so what rank 0 does to them after that proves nothing. */
+static void no_item_is_good_within_a_group_once_a_rank_has_given_up(void)
+{
+    side *team = side_open("team", 0, 2);
+    cache_make_paged(team, "kv", 1);
+    cache_make_faulty(team, "faulty", team->rank ? 5 : 8, 8);
+    for (int faulty = 0; faulty < 2; faulty++) {
+        muster_request *offload;
+        const muster_move move = {KV(0, 2, 4), BLOCKS("faulty", 3, faulty ? 5 : 6, 8)};
+        expect_ok(muster_offload(team->group, "team", &move, 1,
+                                 OPTIONS(.flags = MUSTER_PEER_RANK | MUSTER_VERIFY | MUSTER_LAYERED,
+                                         .peer_rank = 1 - team->rank),
+                                 &offload));
+        if (team->rank == 1) {
+            expect_ok(muster_layers_ready(offload, UINT32_MAX, NULL));
+            eventually(is_voting_on_its_moves(team));
+            expect_ok(muster_extend(offload, 1));
+            expect_status(muster_wait(offload, MUSTER_FOREVER), MUSTER_ERR_IN_DOUBT);
+        }
+        job_sync();
+        if (team->rank == 0) {
+            expect_ok(muster_layers_ready(offload, UINT32_MAX, NULL));
+            muster_status status = faulty ? MUSTER_ERR_CORRUPT : MUSTER_ERR_TIMEOUT;
+            expect_status(muster_wait(offload, MUSTER_FOREVER), status);
+            expect_items(offload, 0, "xxx", status);
+        }
+        muster_request_free(offload);
+        job_sync();
+    }
+}
+
 const scene scenes[] = {
     SCENE(blocks_go_both_ways, 1, EACH_PATH),
     SCENE(large_blocks_have_landed_at_ok, 1, EACH_PATH),
@@ -208,5 +250,6 @@ const scene scenes[] = {
     SCENE(a_destroyed_pool_has_expired, 2, EACH_PATH | FIXED),
     SCENE(ranks_name_their_own_blocks_and_partners, 3, EACH_PATH | FIXED),
     SCENE(a_group_moves_blocks_among_its_own_ranks, 1, EACH_PATH),
+    SCENE(no_item_is_good_within_a_group_once_a_rank_has_given_up, 2, FIXED),
     {0},
 };
