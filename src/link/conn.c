@@ -198,8 +198,8 @@ static void say_hello(mst_conn *conn)
     mst_buffer_free(&body);
 }
 
-static muster_status create(mst_link *link, const mst_address *address, mst_conn **result,
-                            mst_error *error)
+static muster_status create(mst_link *link, const mst_address *address, uint64_t their_epoch,
+                            mst_conn **result, mst_error *error)
 {
     if (link->shut)
         return mst_fail(error, MUSTER_ERR_CANCELED, "this worker is closing");
@@ -211,6 +211,7 @@ static muster_status create(mst_link *link, const mst_address *address, mst_conn
                        .reach = reach_of(link, address),
                        .secret = address->secret,
                        .epoch = mst_random(),
+                       .their_epoch = their_epoch,
                        .clean_up.run = clean_up};
     mst_list_init(&conn->early);
     mst_list_init(&conn->ports);
@@ -235,7 +236,8 @@ mst_conn *mst_conn_find(mst_link *link, uint64_t id)
     return node ? MST_OWNER(node, mst_conn, by_id) : NULL;
 }
 
-muster_status mst_link_connect(mst_link *link, mst_reader reader, mst_conn **conn, mst_error *error)
+static muster_status find_or_create(mst_link *link, mst_reader reader, uint64_t their_epoch,
+                                    mst_conn **conn, mst_error *error)
 {
     mst_address address;
     if (!mst_get_address(reader, &address))
@@ -243,22 +245,34 @@ muster_status mst_link_connect(mst_link *link, mst_reader reader, mst_conn **con
                         "its address is not of wire version %d: it runs another release of muster",
                         MST_WIRE_VERSION);
     *conn = mst_conn_find(link, address.id);
-    return *conn ? MUSTER_OK : create(link, &address, conn, error);
+    return *conn ? MUSTER_OK : create(link, &address, their_epoch, conn, error);
 }
 
-/* Each side makes an endpoint of its own, since only such a one reports errors. */
+muster_status mst_link_connect(mst_link *link, mst_reader address, mst_conn **conn,
+                               mst_error *error)
+{
+    return find_or_create(link, address, 0, conn, error);
+}
+
+/* Each side makes an endpoint of its own, since only such a one reports errors.
+ *
+ * An answer is never answered, or the two could go on for ever. If the connection that it is for is
+ * gone, a new one is opened instead, which has the other side drop its half. */
 void mst_conn_greeted(mst_link *link, const mst_header *header, mst_reader body)
 {
     mst_conn *conn = mst_conn_find(link, header->sender);
+    bool opens = !header->answers;
+    if (conn && !opens && header->answers != conn->epoch)
+        return;
     if (conn && conn->reach.answered)
         mst_conn_fail(conn, "the other side made a new one");
 
     mst_error error;
-    if (mst_link_connect(link, mst_get_blob(&body), &conn, &error)) {
+    if (find_or_create(link, mst_get_blob(&body), opens ? header->epoch : 0, &conn, &error)) {
         mst_log(link->shut ? MST_DEBUG : MST_WARN, "cannot answer a worker: %s", error.text);
-        return;
+    } else if (opens || header->answers == conn->epoch) {
+        conn->reach.answered = true;
+        conn->their_epoch = header->epoch;
+        conn->received = header->number + 1;
     }
-    conn->reach.answered = true;
-    conn->their_epoch = header->epoch;
-    conn->received = header->number + 1;
 }

@@ -208,6 +208,7 @@ muster_status mst_link_create(mst_loop *loop, const mst_settings *settings, mst_
                                    .paths = settings->paths}};
     mst_list_init(&link->conns);
     mst_list_init(&link->inbox);
+    mst_list_init(&link->strays);
     mst_list_init(&link->spare_chunks);
     if (open_context(link, error) || open_worker(link, error)) {
         mst_link_destroy(link);
@@ -284,6 +285,7 @@ void mst_link_destroy(mst_link *link)
         free(conn);
     }
     mst_packets_free(&link->inbox);
+    mst_packets_free(&link->strays);
     mst_packets_free(&link->spare_chunks);
     mst_map_free(&link->ports);
     mst_map_free(&link->conns_by_id);

@@ -24,12 +24,13 @@ enum {
 
 typedef struct mst_header {
     uint16_t version, kind;
-    uint32_t number; /* counts the sender's messages on the connection */
-    uint64_t sender; /* its worker's id */
-    uint64_t epoch;  /* random, for each connection that it makes */
-    uint64_t port;   /* for the link's own kinds, the receiver's secret */
-    uint64_t caller; /* not 0 in a dial */
-    uint64_t unused[3];
+    uint32_t number;  /* counts the sender's messages on the connection */
+    uint64_t sender;  /* its worker's id */
+    uint64_t epoch;   /* random, for each connection that it makes */
+    uint64_t port;    /* for the link's own kinds, the receiver's secret */
+    uint64_t caller;  /* not 0 in a dial */
+    uint64_t answers; /* the receiver's epoch, once that has been heard; else 0 */
+    uint64_t unused[2];
 } mst_header;
 
 /* A message that is being sent, or is kept to be delivered. */
@@ -63,10 +64,11 @@ struct mst_link {
     mst_time next_look;
 
     mst_map ports, conns_by_id;
-    mst_list conns; /* the failed ones too, until UCX has let go of them */
-    mst_list inbox; /* messages that came outside a poll */
+    mst_list conns;  /* the failed ones too, until UCX has let go of them */
+    mst_list inbox;  /* messages that came outside a poll */
+    mst_list strays; /* messages of no known connection */
     mst_list spare_chunks;
-    size_t spare_count;
+    size_t stray_count, spare_count;
     mst_buffer draft;
 };
 

@@ -7,7 +7,9 @@
 enum {
     CHUNKS_IN_FLIGHT = 4, /* on each connection, so a stalled peer holds up nobody else */
     SPARE_CHUNKS = 8,
-    EARLY_MAX = 1024
+    EARLY_MAX = 1024,
+    STRAYS_MAX = 256,
+    STRAY_BYTES_MAX = 32 << 10 /* of one: only a short message passes a HELLO */
 };
 
 /* ---- Sending --------------------------------------------------------------------------------- */
@@ -63,7 +65,8 @@ static void transmit(mst_conn *conn, mst_packet *packet, uint64_t port, uint64_t
                                   .sender = conn->link->address.id,
                                   .epoch = conn->epoch,
                                   .port = port,
-                                  .caller = caller};
+                                  .caller = caller,
+                                  .answers = conn->their_epoch};
     /* Eager, because a rendezvous would have the receiver read our memory. */
     ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
                                                   UCP_OP_ATTR_FIELD_CALLBACK |
@@ -188,16 +191,50 @@ static void dispatch_in_order(mst_conn *conn, const mst_header *header, mst_read
         dispatch(conn, &packet->header, mst_reader_of(packet->body, packet->size));
 }
 
+static mst_conn *conn_of(mst_link *link, const mst_header *header)
+{
+    mst_conn *conn = mst_conn_find(link, header->sender);
+    return conn && conn->reach.answered && conn->their_epoch == header->epoch ? conn : NULL;
+}
+
+/* It may have passed its HELLO. If instead its connection is gone, later ones push it out. */
+static void keep_stray(mst_link *link, const mst_header *header, mst_reader body)
+{
+    if (body.size > STRAY_BYTES_MAX || !keep(&link->strays, header, body))
+        return;
+    if (link->stray_count < STRAYS_MAX)
+        link->stray_count++;
+    else
+        free(MST_OWNER(mst_list_take(&link->strays), mst_packet, node));
+}
+
+static void claim_strays(mst_link *link)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a packet leaves the list before it is freed */
+    MST_LIST_EACH (node, &link->strays) {
+        mst_packet *packet = MST_OWNER(node, mst_packet, node);
+        mst_conn *conn = conn_of(link, &packet->header);
+        if (!conn)
+            continue;
+        mst_list_remove(node);
+        link->stray_count--;
+        dispatch_in_order(conn, &packet->header, mst_reader_of(packet->body, packet->size));
+        free(packet);
+    }
+}
+
 static void handle(mst_link *link, const mst_header *header, mst_reader body)
 {
     link->stats->messages_in++;
+    mst_conn *conn = conn_of(link, header);
     if (header->kind == MST_HELLO) {
         mst_conn_greeted(link, header, body);
-        return;
-    }
-    mst_conn *conn = mst_conn_find(link, header->sender);
-    if (conn && conn->reach.answered && conn->their_epoch == header->epoch)
+        claim_strays(link);
+    } else if (conn) {
         dispatch_in_order(conn, header, body);
+    } else {
+        keep_stray(link, header, body);
+    }
 }
 
 static bool is_acceptable(const mst_link *link, const mst_header *header)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "link/state.h"
 #include "support/rig.h"
 
 enum {
@@ -172,6 +173,66 @@ START_TEST(a_connection_that_one_side_gives_up_is_lost_to_both_and_can_be_made_a
 }
 END_TEST
 
+static void dial_until_answered(void)
+{
+    dial(listener.id, DIAL);
+    rig_await(callee.port.conn && mst_conn_reach(caller.port.conn)->answered);
+}
+
+/* It comes once there is a new connection, or while there is none. */
+START_TEST(a_late_answer_to_a_lost_connection_does_no_harm)
+{
+    dial_until_answered();
+    mst_header header = {.version = MST_WIRE_VERSION,
+                         .kind = MST_HELLO,
+                         .sender = callee.link->address.id,
+                         .epoch = callee.port.conn->epoch,
+                         .port = caller.link->address.secret,
+                         .answers = caller.port.conn->epoch};
+    mst_conn_fail(caller.port.conn, "enough");
+    rig_await(caller.lost && callee.lost);
+    if (_i)
+        dial_until_answered();
+
+    mst_buffer late = {0};
+    mst_put(&late, &header, sizeof header);
+    mst_put_address(&late, callee.link);
+    mst_wire_receive(caller.link, NULL, 0, late.data, late.size, &(ucp_am_recv_param_t){0});
+    mst_buffer_free(&late);
+    mst_wire_read_inbox(caller.link);
+    if (!_i)
+        dial(listener.id, DIAL);
+    rig_await(caller.lost || callee.port.conn);
+    for (uint32_t i = 0; i < 20 && !caller.lost; i++) {
+        mst_buffer *body = mst_link_draft(callee.link);
+        mst_put_u32(body, i);
+        mst_port_send(&callee.port, NUMBERED, body);
+        rig_await(caller.heard > i || caller.lost);
+    }
+    ck_assert_msg(!caller.lost, "%s", caller.why.text);
+    ck_assert_uint_eq(caller.stats.connections_made, 2);
+}
+END_TEST
+
+/* UCX keeps the order over one lane, so the dial is handed over here, ahead of what UCX carries. */
+START_TEST(a_message_may_pass_the_hello)
+{
+    assert_status(connect_with(-1, &(mst_error){0}), MUSTER_OK);
+    mst_header header = {.version = MST_WIRE_VERSION,
+                         .kind = DIAL,
+                         .number = caller.port.conn->sent++,
+                         .sender = caller.link->address.id,
+                         .epoch = caller.port.conn->epoch,
+                         .port = listener.id,
+                         .caller = caller.port.id};
+    mst_wire_receive(callee.link, NULL, 0, &header, sizeof header, &(ucp_am_recv_param_t){0});
+    mst_buffer *body = mst_link_draft(caller.link);
+    mst_put_u32(body, 0);
+    mst_port_send(&caller.port, NUMBERED, body);
+    rig_await(callee.heard == 1);
+}
+END_TEST
+
 START_TEST(another_wire_version_or_a_wrong_secret_is_refused)
 {
     enum {
@@ -197,5 +258,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, chunks_wait_for_room_and_arrive_whole, 0, 2);
     tcase_add_test(tests,
                    a_connection_that_one_side_gives_up_is_lost_to_both_and_can_be_made_again);
+    tcase_add_loop_test(tests, a_late_answer_to_a_lost_connection_does_no_harm, 0, 2);
+    tcase_add_test(tests, a_message_may_pass_the_hello);
     tcase_add_test(tests, another_wire_version_or_a_wrong_secret_is_refused);
 }
