@@ -236,8 +236,9 @@ static void retry_elsewhere(mst_etcd_call *call, const mst_error *error)
     fail_over(etcd, call);
     if (call->failures++ == 0)
         call->failing_since = mst_now();
-    bool long_enough = mst_now() - call->failing_since > etcd->setup.lease_seconds * MST_SECOND;
-    if (call->refusals >= etcd->setup.endpoint_count || (long_enough && !call->compose))
+    /* A stream gets longer, so that in an outage the lease is lost first and names the cause. */
+    mst_time patience = (call->compose ? 2 : 1) * etcd->setup.lease_seconds * MST_SECOND;
+    if (call->refusals >= etcd->setup.endpoint_count || mst_now() - call->failing_since > patience)
         give_up(call, error);
     else
         pause_call(call);

@@ -26,7 +26,8 @@ typedef struct mst_etcd_call {
      * LIMIT: too large. EXPIRED: no such lease. NOT_FOUND: that revision was compacted. */
     void (*answered)(struct mst_etcd_call *call, const cJSON *reply, const mst_error *error);
     /* Makes it a stream, which is answered once a message and is opened again whenever it breaks.
-     * It ends only by an error that no retry can mend. This writes the body for each opening. */
+     * It ends by an error that no retry can mend, or once it has failed for twice the lease. This
+     * writes the body for each opening. */
     void (*compose)(struct mst_etcd_call *call, mst_buffer *body);
     bool urgent; /* waits behind no other call, and gives a silent server less time */
 

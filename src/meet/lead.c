@@ -40,6 +40,7 @@ typedef struct lead {
     int64_t tried;                    /* the mirror's revision at the last try to complete */
     muster_status outcome;            /* once it is aborting */
     mst_buffer why;
+    mst_error blindness; /* why the mirror failed while it was completing */
 } lead;
 
 #define KEY(self, name) MST_SIDE_KEY(&(self)->side, name)
@@ -372,7 +373,9 @@ static lead_state after_complete(lead *self, const cJSON *reply, const mst_error
     if (error)
         return abort_for(self, error->status, error->text);
     if (!mst_txn_succeeded(reply) && mst_txn_lease(reply, 0) != self->lease.id)
-        return GATHERING;
+        return self->blindness.status
+                   ? abort_for(self, self->blindness.status, self->blindness.text)
+                   : GATHERING;
     mst_side_succeed(&self->side);
     return DONE;
 }
@@ -437,7 +440,9 @@ static void on_changed(mst_mirror *mirror)
 static void on_failed(mst_mirror *mirror, const mst_error *error)
 {
     lead *self = MST_OWNER(mirror, lead, mirror);
-    if (self->state != COMPLETING)
+    if (self->state == COMPLETING)
+        self->blindness = *error;
+    else
         mst_side_fail_with(&self->side, error);
     mst_side_wake(&self->side);
 }

@@ -6,13 +6,18 @@
 
 #define MEMBERS "roster/job/member/"
 
-static hand *join_through(const proxy *link, const char *lease, const char *id,
-                          muster_roster_params terms)
+static hand *open_through(const proxy *link, const char *lease)
 {
     setenv("MUSTER_LEASE", lease, 1);
     char setting[64];
     snprintf(setting, sizeof setting, "ETCD_ENDPOINTS=%s", proxy_url(link));
-    hand *self = hand_open(setting);
+    return hand_open(setting);
+}
+
+static hand *join_through(const proxy *link, const char *lease, const char *id,
+                          muster_roster_params terms)
+{
+    hand *self = open_through(link, lease);
     ck_assert_msg(hand_try_join(self, id, terms) == MUSTER_OK, "%s", muster_error());
     return self;
 }
@@ -139,6 +144,16 @@ START_TEST(a_leave_during_a_cut_is_made_up_for)
     proxy_stop(link);
 }
 
+/* As behind a proxy that holds a response back until it has ended. */
+START_TEST(a_join_ends_if_only_the_watch_is_never_answered)
+{
+    proxy *link = proxy_start(crew_etcd_port());
+    proxy_set_for(link, PROXY_SILENT, "/v3/watch");
+    assert_status(hand_try_join(open_through(link, "2s"), "a", TERMS()), MUSTER_ERR_ETCD);
+    assert_contains(muster_error(), "no answer");
+    proxy_stop(link);
+}
+
 void add_tests(TCase *tests)
 {
     etcd_require();
@@ -151,4 +166,5 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, one_cut_off_for_longer_is_told_and_can_join_again, 0, 2);
     tcase_add_test(tests, writes_whose_replies_are_lost_count_once);
     tcase_add_test(tests, a_leave_during_a_cut_is_made_up_for);
+    tcase_add_test(tests, a_join_ends_if_only_the_watch_is_never_answered);
 }
