@@ -125,7 +125,7 @@ static void begin_edition(mst_publication *self)
     self->written = 0;
 }
 
-/* An edition that was begun is written to its end, so that its parts are never left behind. */
+/* An edition that was begun is written to its end. If that fails, its parts go with the lease. */
 static void step_publication(mst_task *task)
 {
     mst_publication *self = MST_OWNER(task, mst_publication, step);
@@ -146,13 +146,15 @@ static void step_publication(mst_task *task)
         self->recovering = false;
         begin_edition(self);
     }
-    if (self->writing.edition && !mst_listed(&self->lease.node) && !self->pause.set)
+    if (!self->writing.edition || self->pause.set)
+        return;
+    if (!mst_listed(&self->lease.node))
         mst_lease_use(self->meet->lease, &self->lease);
-    else if (self->writing.edition && self->lease.id)
+    else if (self->lease.id)
         write_part(self);
 }
 
-/* A callback is for the latest card alone. */
+/* The callback is the latest card's: it hears of any failure, but only of its own success. */
 static void report(mst_publication *self, const mst_error *error)
 {
     mst_published_fn *published = self->next && !error ? NULL : self->published;
@@ -171,6 +173,10 @@ static void on_written(mst_etcd_call *call, const cJSON *reply, const mst_error 
         destroy_publication(&self->tenant);
     } else if (error && error->status == MUSTER_ERR_EXPIRED) {
         mst_lease_doubt(self->meet->lease, self->lease.id); /* on_lease_lost follows */
+    } else if (error && self->recovering) {
+        self->written = 0;
+        mst_timer_start(self->meet->loop, &self->pause, mst_now() + RECOVERY_PAUSE);
+        mst_task_post(self->meet->loop, &self->step);
     } else if (error) {
         self->writing.edition = 0;
         report(self, error);

@@ -9,6 +9,7 @@
 
 #define CARD_KEYS "muster/card"
 #define HEAD_KEY "muster/card/g"
+#define CARD_PARTS_IN_BASE64 "bXVzdGVyL2NhcmQtcGFy" /* muster/card-par */
 
 /* What a callback has brought. */
 typedef struct outcome {
@@ -125,16 +126,38 @@ START_TEST(a_successor_takes_the_name_and_keeps_it_when_the_first_withdraws)
 }
 END_TEST
 
-START_TEST(a_card_is_put_back_after_a_lost_lease)
+static void revoke_the_lease(void)
 {
-    outcome found;
-    publish(party("LEASE=4s"), NULL, "card");
     char *lease = strdup(strchr(etcdctl("get", "--prefix", "--keys-only", "muster/holder/"), '/'));
     lease[strcspn(lease, "\n")] = '\0';
     etcdctl("lease", "revoke", strrchr(lease, '/') + 1);
     free(lease);
+}
+
+START_TEST(a_card_is_put_back_after_a_lost_lease)
+{
+    outcome found;
+    publish(party("LEASE=4s"), NULL, "card");
+    revoke_the_lease();
     look_for(&found, NULL);
     assert_found(&found, "card");
+}
+END_TEST
+
+/* One call gives up after the lease time, which is fewer tries than these. */
+START_TEST(a_card_is_put_back_even_if_the_first_write_fails)
+{
+    outcome found;
+    proxy *link = proxy_start(etcd_port(shared_etcd, 0));
+    publish(party_behind(link, SHORT_LEASE), NULL, "card");
+    proxy_set_for(link, PROXY_CUT, CARD_PARTS_IN_BASE64);
+    revoke_the_lease();
+    proxy_await_hits(link, 40);
+    proxy_set(link, PROXY_OPEN);
+    look_for(&found, NULL);
+    assert_found(&found, "card");
+    party_close_all();
+    proxy_stop(link);
 }
 END_TEST
 
@@ -238,6 +261,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_card_of_any_size_is_found_and_leaves_nothing_behind, 0, 3);
     tcase_add_test(tests, a_successor_takes_the_name_and_keeps_it_when_the_first_withdraws);
     tcase_add_test(tests, a_card_is_put_back_after_a_lost_lease);
+    tcase_add_test(tests, a_card_is_put_back_even_if_the_first_write_fails);
     tcase_add_test(tests, a_damaged_key_is_an_error);
     tcase_add_test(tests, a_connect_without_a_card_waits_for_the_published_one);
     tcase_add_test(tests, a_group_that_is_published_again_is_a_new_incarnation);
