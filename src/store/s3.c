@@ -153,7 +153,7 @@ static bool has_new_credentials(const request *self)
 {
     s3 *home = self->home;
     home->renewal += self->renewal == home->renewal && mst_aws_refresh(&home->aws);
-    return self->renewal != home->renewal;
+    return self->renewal != home->renewal && self->attempts <= home->aws.attempts;
 }
 
 static muster_status status_of(long http, const char *code)
@@ -163,6 +163,12 @@ static muster_status status_of(long http, const char *code)
     if (http == 507 || strstr(code, "Quota") || strstr(code, "StorageFull"))
         return MUSTER_ERR_RESOURCE;
     return strcmp(code, "EntityTooLarge") == 0 ? MUSTER_ERR_LIMIT : MUSTER_ERR_IO;
+}
+
+/* AWS answers an expired token with 400, and the answer to a HEAD has no body to say so. */
+static bool may_be_for_credentials(muster_status status, long http, const char *code)
+{
+    return status == MUSTER_ERR_DENIED || (http == 400 && !*code);
 }
 
 static bool may_pass(long http, const char *code)
@@ -187,8 +193,10 @@ static void take_refusal(request *self, const char *reply)
     if (http == 404 && verb != MST_LIST && verb != MST_SAVE && strcmp(code, "NoSuchBucket") != 0) {
         self->errand->status = verb == MST_DELETE ? MUSTER_OK : MUSTER_ERR_NOT_FOUND;
         finish(self);
-    } else if (status == MUSTER_ERR_DENIED ? has_new_credentials(self)
-                                           : status == MUSTER_ERR_IO && may_pass(http, code)) {
+    } else if (may_be_for_credentials(status, http, code) && has_new_credentials(self)) {
+        mst_http_stop(&self->call);
+        send_request(&self->timer);
+    } else if (status == MUSTER_ERR_IO && may_pass(http, code)) {
         try_again(self, cause);
     } else {
         give_up(self, status, http == 404, cause);

@@ -170,7 +170,7 @@ static void write_credentials(const char *id)
 static void renewed_credentials_are_read_after_a_refusal(void)
 {
     write_credentials("FIRST");
-    side *alone = start("region=eu-west-3");
+    side *alone = start("region=eu-west-3&attempts=1");
     expect_text(bucket.last_head, "Credential=FIRST/");
     expect_text(bucket.last_head, "/eu-west-3/s3/aws4_request");
     write_credentials("SECOND");
@@ -178,6 +178,11 @@ static void renewed_credentials_are_read_after_a_refusal(void)
     succeeds(muster_get, alone->group, "s", KEYS(1, 15), 1, NULL);
     expect_text(bucket.last_head, "Credential=SECOND/");
     expect_text(bucket.last_head, "x-amz-security-token: tSECOND\r\n");
+
+    write_credentials("THIRD"); /* the answer to a HEAD has no body to name the cause */
+    bucket_fail(BUCKET_EXPIRES, "HEAD", 1);
+    has_keys(alone, 1, ".");
+    expect_text(bucket.last_head, "Credential=THIRD/");
 }
 
 #define ALONE (FIXED | NO_MPI)

@@ -70,7 +70,10 @@ static void answer(exchange *self, int code, const char *body, size_t size)
 static void refuse(exchange *self, int code)
 {
     char body[256];
-    const char *name = code == 403 ? "AccessDenied" : code == 404 ? "NoSuchKey" : "SlowDown";
+    const char *name = code == 400   ? "ExpiredToken"
+                       : code == 403 ? "AccessDenied"
+                       : code == 404 ? "NoSuchKey"
+                                     : "SlowDown";
     int size = snprintf(body, sizeof body,
                         "<Error><Code>%s</Code><Message>it&apos;s\nso</Message></Error>", name);
     answer(self, code, body, (size_t)size);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 typedef enum bucket_fault {
+    BUCKET_EXPIRES = 400, /* the session token, as AWS does */
     BUCKET_FORBIDS = 403,
     BUCKET_LOSES = 404, /* with NoSuchKey, whatever it has */
     BUCKET_REDIRECTS = 307,
