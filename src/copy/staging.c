@@ -15,7 +15,6 @@ typedef struct mst_account {
     mst_list node;
     mst_list waiting;
     size_t held, count;
-    const mst_berth *urgent; /* the first that waits, if it is */
 } account;
 
 static char *map(size_t size)
@@ -80,7 +79,7 @@ static bool grant(mst_berth *berth)
 {
     account *its = berth->account;
     mst_staging *staging = its->staging;
-    if (its->urgent != berth && !is_within_share(its, berth->size))
+    if (!berth->urgent && !is_within_share(its, berth->size))
         return false;
     if (!mst_staging_open(staging) || !place_inside(staging, berth)) {
         if (berth->size <= staging->size && staging->outside >= staging->written_off &&
@@ -88,7 +87,6 @@ static bool grant(mst_berth *berth)
             return false;
         place_outside(staging, berth);
     }
-    its->urgent = NULL;
     berth->refused = !berth->data;
     its->held += berth->size;
     its->count++;
@@ -112,7 +110,7 @@ static mst_berth *next_in_line(const mst_staging *staging)
     MST_LIST_EACH (node, &staging->accounts) {
         const account *its = MST_OWNER(node, account, node);
         mst_berth *first = first_waiting(its);
-        if (first && its->urgent == first)
+        if (first && first->urgent)
             return first;
         if (first && !next && is_within_share(its, first->size))
             next = first;
@@ -179,11 +177,11 @@ bool mst_berth_claim(mst_berth *berth, mst_staging *staging, size_t size, mst_cl
     *berth = (mst_berth){.granted = berth->granted,
                          .size = MST_ROUND_UP(size, MST_STAGING_ALIGN),
                          .account = its,
-                         .refused = !its};
+                         .refused = !its,
+                         .urgent = terms.urgent};
     if (!its)
         return true;
     mst_list_append(terms.urgent ? its->waiting.next : &its->waiting, &berth->node);
-    its->urgent = terms.urgent ? berth : its->urgent;
     if (next_in_line(staging) == berth && grant(berth))
         return true;
     mst_task_post(staging->loop, &staging->serve);
@@ -205,7 +203,6 @@ void mst_berth_drop(mst_berth *berth)
         munmap(berth->data, berth->size);
     staging->outside -= overdraft(staging, berth);
     staging->written_off -= berth->written_off ? berth->size : 0;
-    its->urgent = its->urgent == berth ? NULL : its->urgent;
     mst_list_remove(&berth->node);
     *berth = (mst_berth){.granted = berth->granted};
     if (!its->count && mst_list_empty(&its->waiting)) {

@@ -1,9 +1,9 @@
 /* The bounded host memory through which bytes pass to and from GPUs, disks and stores.
  *
  * It is one arena, so that a GPU can pin it once. Whoever may keep its part for long, such as a
- * peer or a store, has an account, and no account gets more than a quarter. Two things go past the
- * bound, since the choice is to hang: a block that is larger than the arena, and a new start when
- * all that is held has stood still for a while. */
+ * peer or a store, has an account. An account gets a quarter, or one berth if that is larger, and
+ * beyond that only urgent ones. Two things go past the arena, since the choice is to hang: a block
+ * that is larger than it, and a new start when all that is held has stood still for a while. */
 #ifndef MST_STAGING_H
 #define MST_STAGING_H
 
@@ -37,7 +37,7 @@ typedef struct mst_berth {
     size_t size;
     struct mst_account *account; /* while it is held or waited for */
     mst_list node;
-    bool outside, written_off;
+    bool urgent, outside, written_off;
 } mst_berth;
 
 typedef struct mst_claim_terms {

@@ -269,6 +269,37 @@ static void layers_stream_into_all_tiers(void)
         expect(cache_got_only(tiered_read(&to[tiers - 1 - where]), &moves[where], 1));
 }
 
+/* Their blocks come to more than the peer's share of the staging. */
+static void onboards_that_wait_for_layers_hold_up_no_other(void)
+{
+    job_set("STAGING=1M");
+    tier tiers = start();
+    side *there = side_open("there", 0, 1), *here = side_open("here", 1, 1);
+    muster_pool_params shape = {.name = "kv", .heads = 1, .head_bytes = 6 << 10};
+    tiered_make(there, ON_HOST, 1, shape);
+    tiered to[TIERS];
+    make_all(to, tiers, here, "pool", 2, shape);
+    side_connect(here, there);
+    for (tier where = ON_DISK; where < tiers; where++) {
+        muster_move early = {KV(0, 1, 2), BLOCKS(to[where].name, 0, 1, 2)},
+                    late = {KV(3), BLOCKS(to[where].name, 3)};
+        const char *ticket = to[where].name;
+        muster_request *offer, *onboard;
+        expect_ok(muster_offer(there->group, ticket, &early.from, 1,
+                               OPTIONS(.flags = MUSTER_LAYERED), &offer));
+        expect_ok(muster_layers_ready(offer, 1, NULL));
+        expect_ok(
+            muster_onboard(here->group, "there", &early, 1, OPTIONS(.ticket = ticket), &onboard));
+        expect_status(muster_wait(onboard, 20), MUSTER_PENDING);
+        succeeds(muster_onboard, here->group, "there", &late, 1, NULL);
+        expect_ok(muster_layers_ready(offer, 4, NULL));
+        expect_good(onboard);
+        expect_good(offer);
+        for (uint64_t block = 0; block < 4; block++)
+            expect(cache_has_block(tiered_read(&to[where]), block, 1, block));
+    }
+}
+
 static void paths_that_cannot_reach_a_tier_say_so(void)
 {
     job_set("PATHS=mapped,rdma");
@@ -295,6 +326,7 @@ const scene scenes[] = {
     SCENE(staging_bounds_a_large_transfer, 2, FIXED | EACH_CARRIER),
     SCENE(runs_of_tokens_cross_any_block_sizes_orders_and_tiers, 2, FIXED | EACH_CARRIER),
     SCENE(layers_stream_into_all_tiers, 1, EACH_CARRIER),
+    SCENE(onboards_that_wait_for_layers_hold_up_no_other, 1, FIXED | NO_MPI),
     SCENE(paths_that_cannot_reach_a_tier_say_so, 1, 0),
     {0},
 };

@@ -100,6 +100,15 @@ START_TEST(an_urgent_claim_passes_the_line_and_the_share)
     ck_assert_ptr_null(waiting->data);
 }
 
+START_TEST(two_urgent_claims_both_stay_so)
+{
+    fill_the_arena();
+    mst_berth *first = claim(0, 1, true), *second = claim(0, 1, true);
+    mst_berth_drop(&berths[1]);
+    settle();
+    ck_assert(first->data && second->data);
+}
+
 START_TEST(small_claims_do_not_starve_a_large_one)
 {
     fill_the_arena();
@@ -141,6 +150,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_lowest_gap_is_taken);
     tcase_add_test(tests, an_account_past_its_share_waits_alone);
     tcase_add_test(tests, an_urgent_claim_passes_the_line_and_the_share);
+    tcase_add_test(tests, two_urgent_claims_both_stay_so);
     tcase_add_test(tests, small_claims_do_not_starve_a_large_one);
     tcase_add_test(tests, what_is_larger_than_the_arena_goes_outside_one_at_a_time);
     tcase_add_test(tests, berths_that_stand_still_are_written_off);
