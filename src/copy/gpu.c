@@ -9,7 +9,8 @@
 
 enum {
     TAKEN_AT_ONCE = 8,
-    BUSY_STREAMS = 8
+    BUSY_STREAMS = 8,
+    PER_THREAD_STREAM = 2 /* cudaStreamPerThread */
 };
 
 typedef struct device {
@@ -18,7 +19,6 @@ typedef struct device {
 } device;
 
 struct mst_gpu {
-    mst_loop *loop;
     mst_cuda cuda;
     mst_crew *crew;
     mst_launcher launcher;
@@ -62,16 +62,23 @@ static void finish(mst_gpu *gpu, mst_gpu_chore *work, mst_cuda_result result)
     mst_crew_finish(gpu->crew, &work->chore);
 }
 
+/* The handle of a default stream stands for one on each device, and maybe in each thread. */
+static bool on_one_stream(const mst_gpu_chore *one, const mst_gpu_chore *other)
+{
+    return one->stream == other->stream && one->device == other->device &&
+           (uintptr_t)one->stream != PER_THREAD_STREAM;
+}
+
 /* A stream's events come in order, so one that has not spares a look at the rest. */
 static bool look(mst_gpu *gpu, mst_list *pending)
 {
-    mst_cuda_stream busy[BUSY_STREAMS];
+    const mst_gpu_chore *busy[BUSY_STREAMS];
     size_t busy_count = 0;
     bool any = false;
     MST_LIST_EACH (node, pending) {
         mst_gpu_chore *work = work_of(node);
         size_t known = 0;
-        while (known < busy_count && busy[known] != work->stream)
+        while (known < busy_count && !on_one_stream(busy[known], work))
             known++;
         if (known < busy_count)
             continue;
@@ -82,7 +89,7 @@ static bool look(mst_gpu *gpu, mst_list *pending)
             finish(gpu, work, result);
             any = true;
         } else if (busy_count < BUSY_STREAMS) {
-            busy[busy_count++] = work->stream;
+            busy[busy_count++] = work;
         }
     }
     return any;
@@ -271,7 +278,6 @@ muster_status mst_gpu_create(mst_loop *loop, const char *library, mst_gpu **resu
     mst_gpu *gpu = calloc(1, sizeof *gpu + (size_t)cuda.devices * sizeof *gpu->devices);
     if (!gpu)
         return mst_no_memory(error);
-    gpu->loop = loop;
     gpu->cuda = cuda;
     gpu->launcher.cuda = &gpu->cuda;
     if (mst_crew_create(loop, &(mst_crew_params){"muster-gpu", 1, serve, gpu}, &gpu->crew, error)) {

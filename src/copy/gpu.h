@@ -1,5 +1,5 @@
 /* A worker's use of GPUs. One thread launches all copies, on streams of its own, and watches their
- * events. So no call blocks the loop, and no caller's current device is ever changed. */
+ * events. So no copy blocks the loop, and a caller's current device is left as it was. */
 #ifndef MST_GPU_H
 #define MST_GPU_H
 
