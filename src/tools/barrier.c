@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "tools/command.h"
+#include "tools/signals.h"
 
 typedef struct side {
     muster_status (*start)(muster *, const muster_barrier_params *, muster_request **);
@@ -86,11 +87,7 @@ static int see_through(side *self)
 
 static int take_part(side *self)
 {
-    sigemptyset(&self->signals);
-    sigaddset(&self->signals, SIGINT);
-    sigaddset(&self->signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &self->signals, NULL);
-
+    self->signals = signals_block((const int[]){SIGHUP, SIGINT, SIGTERM, 0});
     muster *worker;
     muster_status status = muster_open(NULL, &worker);
     if (status == MUSTER_OK)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tools/command.h"
+#include "tools/signals.h"
 
 static const command *const commands[] = {
     &info_command,
@@ -73,6 +74,7 @@ static int dispatch(char **words, bool help)
 
 int main(int argc, char **argv)
 {
+    signals_restore_hangup();
     if (argc < 2) {
         list_commands(stderr, NULL);
         return EXIT_USAGE;

@@ -18,6 +18,7 @@
 #include "tools/command.h"
 #include "tools/keeper.h"
 #include "tools/seat.h"
+#include "tools/signals.h"
 
 enum {
     GO_ON = -1, /* where a step returns an exit status: there is none yet */
@@ -47,28 +48,10 @@ typedef struct launcher {
 
 /* ---- Signals --------------------------------------------------------------------------------- */
 
-/* UCX takes SIGHUP over as it loads, which would undo nohup. This runs before that. */
-static struct sigaction inherited_hangup;
-
-static void remember_hangup(void)
-{
-    sigaction(SIGHUP, NULL, &inherited_hangup);
-}
-
-__attribute__((section(".preinit_array"), used)) static void (*const early)(void) = remember_hangup;
-
-/* Those that it was started with ignored stay so. */
 static int catch_signals(void)
 {
-    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    sigset_t caught;
-    sigemptyset(&caught);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
-        struct sigaction now;
-        if (sigaction(numbers[i], NULL, &now) == 0 && now.sa_handler != SIG_IGN)
-            sigaddset(&caught, numbers[i]);
-    }
-    pthread_sigmask(SIG_BLOCK, &caught, NULL);
+    sigset_t caught =
+        signals_block((const int[]){SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, 0});
     return signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
@@ -367,7 +350,6 @@ static int run(const command *about, char **arguments)
     if (!keeper_can_run(*words))
         return command_fail(MUSTER_ERR_NOT_FOUND, "cannot run \"%s\": %s", *words, strerror(errno));
 
-    sigaction(SIGHUP, &inherited_hangup, NULL);
     if (!keeper_open(&self.keeper, words, self.grace_ms))
         return command_fail(MUSTER_ERR_RESOURCE, "cannot start a process: %s", strerror(errno));
     int result = launch(&self);

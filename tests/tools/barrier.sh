@@ -33,10 +33,14 @@ etcdctl_can_play_the_leader() {
         etcdctl put barrier/c/complete '["barrier/c/worker/w"]' && ends worker 0 '^"hello"$'
 }
 
+# The worker's key is there first, so it cannot come too late. Nor can one that finds the lingering
+# leader's abort.
 a_timeout_lists_who_came() {
-    start worker muster barrier join d --as early
-    prints 1 '^muster: timeout: .*early' muster barrier lead d --workers 2 --timeout 2 &&
-        ends worker 1 '^muster: aborted: '
+    etcdctl put barrier/d/worker/early null
+    start worker muster barrier join d --as w
+    start leader muster barrier lead d --workers 3 --timeout 2 --linger forever
+    says leader '^muster: timeout: .*early' && ends worker 1 '^muster: aborted: ' &&
+        kill "${pids[leader]}" && ends leader 1
 }
 
 a_signal_aborts_the_workers() {
@@ -44,6 +48,25 @@ a_signal_aborts_the_workers() {
     start worker muster barrier join e --as w
     etcd_await_count barrier/e/worker/ 1 && kill "${pids[leader]}" &&
         ends leader 1 '^muster: canceled: ' && ends worker 1 '^muster: aborted: '
+}
+
+signals_that_were_ignored_stay_so() {
+    start leader env --ignore-signal=INT,HUP muster barrier lead i --workers 1
+    etcd_await_count barrier/i/data 1 && kill -INT "${pids[leader]}" && kill -HUP "${pids[leader]}" &&
+        muster barrier join i --as w --timeout 30 && ends leader 0
+}
+
+a_hangup_cancels_it() {
+    start leader env --default-signal=HUP muster barrier lead j --workers 1 --timeout 30
+    etcd_await_count barrier/j/data 1 && kill -HUP "${pids[leader]}" &&
+        ends leader 1 '^muster: canceled: '
+}
+
+a_hangup_ends_it_before_that() {
+    mkfifo pipe
+    start leader env --default-signal=HUP muster barrier lead k --workers 0 --data @pipe
+    { kill -HUP "${pids[leader]}"; } >pipe # which opens once it is about to read
+    ends leader 129
 }
 
 a_held_id_is_shown_and_can_be_cleared() {
@@ -82,6 +105,9 @@ play etcdctl_can_play_the_worker
 play etcdctl_can_play_the_leader
 play a_timeout_lists_who_came
 play a_signal_aborts_the_workers
+play signals_that_were_ignored_stay_so
+play a_hangup_cancels_it
+play a_hangup_ends_it_before_that
 play a_held_id_is_shown_and_can_be_cleared
 play data_comes_from_files_as_editors_write_them
 play bad_data_is_refused_with_its_cause
