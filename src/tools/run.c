@@ -84,12 +84,12 @@ static int look(launcher *self, int ms)
 
 /* ---- Getting a rank -------------------------------------------------------------------------- */
 
-/* Its old key, or the outage, may last a while. */
-static muster_status join_again(launcher *self, mst_time deadline)
+/* Its old key, or the outage, may last a while. A spare's own deadline may be all but over. */
+static muster_status join_again(launcher *self)
 {
     NOTE(self, "%s", muster_error());
     muster_roster_leave(self->roster);
-    for (;;) {
+    for (mst_time deadline = mst_deadline(self->timeout_ms);;) {
         muster_status status = muster_roster_join(self->worker, &self->params, &self->roster);
         if (status != MUSTER_ERR_ETCD && status != MUSTER_ERR_ID_NOT_UNIQUE)
             return status == MUSTER_OK ? MUSTER_PENDING : status;
@@ -130,7 +130,7 @@ static int await_view(launcher *self, const muster_view **view)
     for (mst_time deadline = mst_deadline(self->timeout_ms);;) {
         muster_status status = muster_roster_next(self->roster, data, LOOK_MS, view);
         if (status == MUSTER_ERR_EXPIRED)
-            status = join_again(self, deadline);
+            status = join_again(self);
         forward_signals(self);
         if (self->ending_signal)
             return EXIT_SIGNALED + self->ending_signal;

@@ -127,6 +127,18 @@ one_that_is_cut_off_stops_its_command_and_joins_again() {
         says a 'runs 2' && touch released && ends a 0
 }
 
+# The sleep uses up some of the spare's present deadline.
+a_spare_that_is_cut_off_tries_for_the_whole_timeout() {
+    launch a "$until_released" --min 1 --max 1 && says a runs || return
+    MUSTER_LEASE=2s MUSTER_TIMEOUT=500ms MUSTER_ETCD_ENDPOINTS=${etcd_proxy_url:?} \
+        launch spare true --min 1 --max 1 --timeout 10s
+    eventually shows 'spare \(waiting' && sleep 3 || return
+    local start=$SECONDS
+    etcd_proxy cut && ends spare 1 '^muster: etcd: '
+    local status=$?
+    etcd_proxy open && ((status == 0 && SECONDS - start >= 10))
+}
+
 it_starts_mpirun_over_the_members() {
     local script='[ "$RANK" != 0 ] || exec "$MPIRUN" --host "$MUSTER_HOSTS" -n "$WORLD_SIZE" \
         bash -c "echo \"MPI rank \$OMPI_COMM_WORLD_RANK of \$OMPI_COMM_WORLD_SIZE\"
@@ -151,5 +163,6 @@ play a_killed_launcher_leaves_no_child
 play too_few_time_out_but_a_spare_waits
 play a_launcher_that_cannot_serve_disturbs_nobody
 play one_that_is_cut_off_stops_its_command_and_joins_again
+play a_spare_that_is_cut_off_tries_for_the_whole_timeout
 has_mpi && play it_starts_mpirun_over_the_members
 finish
