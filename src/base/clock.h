@@ -13,11 +13,21 @@ typedef int64_t mst_time;
 #define MST_SECOND INT64_C(1000000000)
 #define MST_NEVER INT64_MAX
 
-static inline mst_time mst_now(void)
+static inline mst_time mst_time_of(struct timespec time)
+{
+    return time.tv_sec * MST_SECOND + time.tv_nsec;
+}
+
+static inline mst_time mst_time_on(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * MST_SECOND + now.tv_nsec;
+    clock_gettime(clock, &now);
+    return mst_time_of(now);
+}
+
+static inline mst_time mst_now(void)
+{
+    return mst_time_on(CLOCK_MONOTONIC);
 }
 
 /* A negative time, or one past a century, is never. */

@@ -33,13 +33,6 @@ void mst_core_settle(void)
     syscall(SYS_sched_setattr, 0, &terms, 0);
 }
 
-static mst_time time_on(clockid_t clock)
-{
-    struct timespec used;
-    clock_gettime(clock, &used);
-    return used.tv_sec * MST_SECOND + used.tv_nsec;
-}
-
 void mst_core_note_turn(mst_core *core, mst_time start, mst_time end)
 {
     static atomic_bool told;
@@ -47,7 +40,8 @@ void mst_core_note_turn(mst_core *core, mst_time start, mst_time end)
     if (end - start < STALL || told || sched_getaffinity(0, sizeof cpus, &cpus) != 0 ||
         CPU_COUNT(&cpus) > 1)
         return;
-    mst_time others_used = time_on(CLOCK_PROCESS_CPUTIME_ID) - time_on(CLOCK_THREAD_CPUTIME_ID);
+    mst_time others_used =
+        mst_time_on(CLOCK_PROCESS_CPUTIME_ID) - mst_time_on(CLOCK_THREAD_CPUTIME_ID);
     bool crowded = 3 * (others_used - core->others_used) > end - core->stalled_at;
     *core = (mst_core){end, others_used, crowded ? core->stalls + 1 : 0};
     if (core->stalls == STALLS_TOLD && !atomic_exchange(&told, true))

@@ -161,11 +161,9 @@ muster_status mst_trace_open(mst_loop *loop, const char *folder, mst_trace **tra
     mst_trace *self = *trace = malloc(sizeof *self);
     if (!self)
         return mst_no_memory(error);
-    struct timespec day;
-    clock_gettime(CLOCK_REALTIME, &day);
     *self = (mst_trace){.loop = loop,
                         .id = (uint32_t)(mst_random() % (INT32_MAX - 1)) + 1,
-                        .epoch = day.tv_sec * MST_SECOND + day.tv_nsec - mst_now(),
+                        .epoch = mst_time_on(CLOCK_REALTIME) - mst_now(),
                         .timer.fire = flush,
                         .chore.done.run = on_written,
                         .fd = -1};

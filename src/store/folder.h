@@ -20,7 +20,7 @@ int mst_folder_list(const char *path, int depth, mst_buffer *listing, uint64_t *
 
 static inline int64_t mst_used_ns(const struct stat *about)
 {
-    return about->st_mtim.tv_sec * MST_SECOND + about->st_mtim.tv_nsec;
+    return mst_time_of(about->st_mtim);
 }
 
 void mst_file_mark_used(int fd);

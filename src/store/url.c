@@ -11,27 +11,12 @@
 #include "base/list.h"
 #include "base/settings.h"
 #include "base/size.h"
-
-#define SPACES " \t\r\n"
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#include "store/query.h"
 
 enum {
     URL_MAX = 3072, /* leaves room in a path for an object's name */
     FEW_MAX = 1000
 };
-
-/* In place. A percent sign that starts no escape stands for itself. */
-static void unescape(char *text)
-{
-    char *to = text;
-    for (; *text; text++) {
-        bool escape = text[0] == '%' && isxdigit((unsigned char)text[1]) &&
-                      isxdigit((unsigned char)text[2]) && (text[1] != '0' || text[2] != '0');
-        *to++ = escape ? (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16) : *text;
-        text += escape ? 2 : 0;
-    }
-    *to = '\0';
-}
 
 /* ---- Options --------------------------------------------------------------------------------- */
 
@@ -101,32 +86,20 @@ static muster_status no_such_option(const mst_url *url, const char *name, mst_er
                     url->scheme == MST_S3 ? "an S3" : "a directory", name, known);
 }
 
-static muster_status take_option(mst_url *url, char *value, mst_error *error)
+static muster_status take_option(mst_url *url, const char *name, const char *value,
+                                 mst_error *error)
 {
-    const char *name = strsep(&value, "=");
-    if (value)
-        unescape(value);
     for (const struct option *option = options; option != options + MST_COUNT(options); option++) {
         if (strcasecmp(name, option->name) != 0 || !(option->schemes & url->scheme))
             continue;
-        if (option->parse(value ? value : "", (char *)url + option->offset))
+        if (option->parse(value, (char *)url + option->offset))
             return MUSTER_OK;
-        if (option->parse == parse_text && value && *value)
+        if (option->parse == parse_text && *value)
             return mst_no_memory(error);
-        return mst_fail(error, MUSTER_ERR_INVALID, "%s is \"%s\": expected %s", option->name,
-                        value ? value : "", option->expected);
+        return mst_fail(error, MUSTER_ERR_INVALID, "%s is \"%s\": expected %s", option->name, value,
+                        option->expected);
     }
     return no_such_option(url, name, error);
-}
-
-/* A bare path may hold a question mark, so there options are told by their equals sign. */
-static char *split_off_query(char *text, bool bare)
-{
-    char *mark = bare ? strrchr(text, '?') : strchr(text, '?');
-    if (!mark || (bare && !strchr(mark, '=') && strcasecmp(mark, "?readonly") != 0))
-        return NULL;
-    *mark = '\0';
-    return mark + 1;
 }
 
 /* ---- Places ---------------------------------------------------------------------------------- */
@@ -152,15 +125,15 @@ static muster_status take_file_url(mst_url *url, char *rest, mst_error *error)
         return mst_fail(error, MUSTER_ERR_INVALID,
                         "a file URL has three slashes, as in file:///data/cache; give a relative "
                         "path without file://");
-    unescape(rest);
+    mst_url_unescape(rest);
     return take_directory(url, rest, error);
 }
 
-/* The prefix is taken as it stands, as AWS's tools take it. */
+/* The prefix is not unescaped, since AWS's tools do not unescape it. */
 static muster_status take_bucket(mst_url *url, char *rest, mst_error *error)
 {
     const char *bucket = strsep(&rest, "/");
-    if (!isalnum((unsigned char)*bucket) || bucket[strspn(bucket, LETTERS ".-_")])
+    if (!isalnum((unsigned char)*bucket) || bucket[strspn(bucket, MST_URL_LETTERS ".-_")])
         return mst_fail(error, MUSTER_ERR_INVALID,
                         "a bucket's name has only letters, digits, dots and hyphens; give a server "
                         "as ?endpoint=, and credentials in the environment");
@@ -180,18 +153,16 @@ static muster_status take_bucket(mst_url *url, char *rest, mst_error *error)
 
 static muster_status parse(mst_url *url, char *text, mst_error *error)
 {
-    size_t scheme = strspn(text, LETTERS "+");
     bool file = strncasecmp(text, "file:", strlen("file:")) == 0;
-    bool bare = !file && (!scheme || strncmp(text + scheme, "://", 3) != 0);
     url->scheme = strncasecmp(text, "s3://", strlen("s3://")) == 0 ? MST_S3 : MST_DIRECTORY;
-    if (!bare && !file && url->scheme != MST_S3)
+    if (!mst_url_is_bare(text) && !file && url->scheme != MST_S3)
         return mst_fail(error, MUSTER_ERR_INVALID,
                         "there is no store of the kind %.*s://: give a directory, file:///dir, or "
                         "s3://bucket/prefix with any server as ?endpoint=",
-                        (int)scheme, text);
-    for (char *query = split_off_query(text, bare), *option; (option = strsep(&query, "&?"));)
-        if (*option)
-            MST_TRY(take_option(url, option, error));
+                        (int)strcspn(text, ":"), text);
+    char *query = mst_query_cut(text);
+    for (const char *name, *value; (name = mst_query_next(&query, &value));)
+        MST_TRY(take_option(url, name, value, error));
     if (url->scheme == MST_S3)
         return take_bucket(url, text + strlen("s3://"), error);
     return file ? take_file_url(url, text + strlen("file:"), error)
@@ -201,13 +172,9 @@ static muster_status parse(mst_url *url, char *text, mst_error *error)
 muster_status mst_url_parse(mst_url *url, const char *text, mst_error *error)
 {
     *url = (mst_url){.create = true};
-    text += strspn(text, SPACES);
-    size_t length = strnlen(text, URL_MAX + 1);
-    if (length > URL_MAX)
+    if (strnlen(text, URL_MAX + 1) > URL_MAX)
         return mst_fail(error, MUSTER_ERR_LIMIT, "the URL is longer than %d bytes", URL_MAX);
-    while (length && strchr(SPACES, text[length - 1]))
-        length--;
-    char *copy = strndup(text, length);
+    char *copy = mst_url_trimmed(text);
     muster_status status = copy ? parse(url, copy, error) : mst_no_memory(error);
     free(copy);
     return status;

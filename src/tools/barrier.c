@@ -57,9 +57,7 @@ static void *await_signal(void *subject)
 /* A signal ends it early, or has done so already. */
 static void linger(pthread_t listener, int64_t ms)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until = mst_timespec(mst_time_after(until.tv_sec * MST_SECOND + until.tv_nsec, ms));
+    struct timespec until = mst_timespec(mst_time_after(mst_time_on(CLOCK_REALTIME), ms));
     if (pthread_timedjoin_np(listener, NULL, &until) == 0)
         return;
     pthread_cancel(listener);

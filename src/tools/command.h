@@ -1,5 +1,4 @@
-/* The frame of the `muster` command: its subcommands, their options, and how they fail. It uses
- * the public interface alone. */
+/* The frame of the `muster` command: its subcommands, their options, and how they fail. */
 #ifndef MUSTER_COMMAND_H
 #define MUSTER_COMMAND_H
 

@@ -4,9 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/size.h"
+#include "store/query.h"
 #include "tools/survey.h"
 
 #define URL_OPTION(url)                                                                            \
@@ -16,9 +19,7 @@
     }
 
 enum {
-    HEADER_TRIES = 3, /* objects of a shard that are read for its description */
-    NS_PER_MS = 1000000,
-    NS_PER_SECOND = 1000000000
+    HEADER_TRIES = 3 /* objects of a shard that are read for its description */
 };
 
 typedef struct time_text {
@@ -29,7 +30,7 @@ static time_text in_utc(int64_t ns)
 {
     time_text made = {""};
     struct tm parts;
-    if (gmtime_r(&(time_t){ns / NS_PER_SECOND}, &parts))
+    if (gmtime_r(&(time_t){ns / MST_SECOND}, &parts))
         strftime(made.text, sizeof made.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
     return made;
 }
@@ -220,15 +221,12 @@ static muster_status delete_object(muster *worker, stored *object)
 /* Puts those that are to go first, and counts them. A negative age is no limit. */
 static size_t pick_victims(survey *all, uint64_t max, int64_t age_ms)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    int64_t oldest_ms = now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS - age_ms;
+    int64_t oldest_ms = mst_time_on(CLOCK_REALTIME) / MST_MS - age_ms;
     if (all->count)
         qsort(all->objects, all->count, sizeof *all->objects, oldest_first);
     size_t count = 0;
     for (uint64_t left = all->bytes; count < all->count; left -= all->objects[count++].bytes)
-        if (max && left <= max &&
-            (age_ms < 0 || all->objects[count].used_ns / NS_PER_MS >= oldest_ms))
+        if (max && left <= max && (age_ms < 0 || all->objects[count].used_ns / MST_MS >= oldest_ms))
             break;
     return count;
 }
@@ -257,11 +255,13 @@ static int remove_victims(survey *all, size_t count, bool dry)
 /* The size in a URL's own max=; false if it has none. */
 static bool max_in(const char *url, uint64_t *max)
 {
-    const char *option = strcasestr(url, "?max=");
-    option = option ? option : strcasestr(url, "&max=");
-    char size[64] = "";
-    return option && sscanf(option + strlen("?max="), "%63[^&]", size) == 1 &&
-           mst_size_parse(size, max) && *max;
+    char *copy = mst_url_trimmed(url), *query = copy ? mst_query_cut(copy) : NULL;
+    bool found = false;
+    for (const char *name, *value; (name = mst_query_next(&query, &value));)
+        if (strcasecmp(name, "max") == 0)
+            found = mst_size_parse(value, max) && *max;
+    free(copy);
+    return found;
 }
 
 static int trim(const command *self, char **arguments)

@@ -59,6 +59,15 @@ trims_the_oldest() {
         prints 0 'that leaves 0, ' muster store trim "$store" --max=0 && [[ $(objects) == "$shard/notes" ]]
 }
 
+reads_a_url_s_max_as_the_store_does() {
+    local trim=(muster store trim --dry-run)
+    ln -s "$store" 'a&max=1M'
+    prints 2 'give --max or --older-than' "${trim[@]}" 'a&max=1M' &&
+        prints 0 '^would remove 0 ' "${trim[@]}" "$store?max=1M&max=1G" &&
+        prints 0 '^would remove 0 ' "${trim[@]}" "file:$PWD/a&max=1M?max=1M?MAX=1%20GiB " &&
+        prints 0 'that leaves 4, ' "${trim[@]}" "$store?max=1G&max=5M&create=no"
+}
+
 shows_progress_only_on_a_terminal() {
     prints 0 'listing: 1 objects' script -qec "muster store verify '$store'" /dev/null </dev/null &&
         prints 0 damaged muster store verify "$store" && ! grep listing <<<"$printed"
@@ -75,6 +84,7 @@ check "list shows shards, or objects" lists
 check "verify passes sound objects, and is no use of them" verifies_without_using
 check "progress is shown on a terminal alone" shows_progress_only_on_a_terminal
 check "verify removes what is damaged, and keeps a later version" removes_damage_but_not_a_later_version
+check "trim reads a URL's max as the store does" reads_a_url_s_max_as_the_store_does
 check "trim removes the oldest, and only its own files" trims_the_oldest
 check "a store that is not there is not made" makes_no_store
 check "trim needs a limit" prints 2 'give --max or --older-than' muster store trim "$store"
