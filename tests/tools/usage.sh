@@ -50,7 +50,11 @@ settings_that_are_wrong_are_named() {
 }
 
 a_result_that_cannot_be_written_is_a_failure() {
-    ! muster info >/dev/full
+    prints 1 '^muster: io: cannot write the result' bash -c 'muster info >/dev/full'
+}
+
+the_bench_runs_a_suite_for_one_process_on_one_rank() {
+    prints 0 'host to disk' "$MPIRUN" -n 1 muster-bench disk --quick
 }
 
 play every_command_has_help
@@ -59,4 +63,5 @@ play without_etcd_it_says_what_to_set
 play info_shows_settings_and_hides_secrets
 play settings_that_are_wrong_are_named
 play a_result_that_cannot_be_written_is_a_failure
+has_mpi && play the_bench_runs_a_suite_for_one_process_on_one_rank
 finish

@@ -1,4 +1,4 @@
-/* What a suite is, and what it may call. All ranks run every suite, and rank 0 prints. */
+/* What a suite is, and what it may call. Rank 0 prints. */
 #ifndef BENCH_H
 #define BENCH_H
 
@@ -23,7 +23,7 @@ typedef struct bench_suite {
     const char *(*lacks)(const bench_options *options);
     void (*run)(const bench_options *options);
     bool alone;    /* only rank 0 works, so it needs no MPI */
-    bool any_size; /* otherwise it is for 2 ranks */
+    bool any_size; /* with neither, it is for 2 ranks */
 } bench_suite;
 
 /* main.c lists them. */

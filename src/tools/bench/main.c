@@ -131,7 +131,7 @@ static bool can_do_without_mpi(const command *given)
 static bool needs_two_ranks(const command *given)
 {
     for (size_t i = 0; i < BENCH_COUNT(suites); i++)
-        if (!suites[i]->any_size && (given->named[i] || !given->any_named))
+        if (!suites[i]->any_size && !suites[i]->alone && (given->named[i] || !given->any_named))
             return true;
     return false;
 }
