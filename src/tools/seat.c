@@ -1,5 +1,6 @@
 #include "tools/seat.h"
 
+#include <cJSON.h>
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -9,7 +10,6 @@
 #include <unistd.h>
 
 #define ADDRESS_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:%"
-#define OPENING "{\"address\":\""
 
 static bool take_address(seat *self, const char *text, size_t length)
 {
@@ -57,26 +57,28 @@ int seat_reserve_port(seat *self)
 
 void seat_write(const seat *self, char json[SEAT_JSON_ROOM])
 {
-    snprintf(json, SEAT_JSON_ROOM, OPENING "%s\",\"port\":%d,\"restarts\":%d,\"failure\":%d}",
-             self->address, self->port, self->restarts, self->failure);
+    snprintf(json, SEAT_JSON_ROOM,
+             "{\"address\":\"%s\",\"port\":%d,\"restarts\":%d,\"failure\":%d}", self->address,
+             self->port, self->restarts, self->failure);
 }
 
-static bool read_number(const char *json, const char *opening, int *number)
+static bool read_number(const cJSON *object, const char *name, int *number)
 {
-    const char *found = strstr(json, opening);
-    *number = found ? (int)strtol(found + strlen(opening), NULL, 10) : 0;
-    return found != NULL;
+    const cJSON *found = cJSON_GetObjectItem(object, name);
+    *number = cJSON_IsNumber(found) ? found->valueint : 0;
+    return cJSON_IsNumber(found);
 }
 
 bool seat_read(seat *self, const char *json)
 {
-    if (strncmp(json, OPENING, strlen(OPENING)) != 0)
-        return false;
-    json += strlen(OPENING);
-    return take_address(self, json, strcspn(json, "\"")) &&
-           read_number(json, "\"port\":", &self->port) &&
-           read_number(json, "\"restarts\":", &self->restarts) &&
-           read_number(json, "\"failure\":", &self->failure);
+    cJSON *object = cJSON_Parse(json);
+    const char *address = cJSON_GetStringValue(cJSON_GetObjectItem(object, "address"));
+    bool valid = address && take_address(self, address, strlen(address)) &&
+                 read_number(object, "port", &self->port) &&
+                 read_number(object, "restarts", &self->restarts) &&
+                 read_number(object, "failure", &self->failure);
+    cJSON_Delete(object);
+    return valid;
 }
 
 /* As mpirun's --host takes them: "a:8,b:8", in the order of each host's first rank. */
