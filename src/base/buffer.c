@@ -32,6 +32,12 @@ char *mst_buffer_take(mst_buffer *buffer)
     return text;
 }
 
+muster_status mst_buffer_hand_over(mst_buffer *buffer, char **text, mst_error *error)
+{
+    *text = mst_buffer_take(buffer);
+    return *text ? MUSTER_OK : mst_no_memory(error);
+}
+
 static bool make_room(mst_buffer *buffer, size_t size)
 {
     if (size < buffer->room - buffer->size)

@@ -15,6 +15,7 @@ typedef struct mst_buffer {
 void mst_buffer_free(mst_buffer *buffer);
 void mst_buffer_clear(mst_buffer *buffer); /* keeps the memory */
 char *mst_buffer_take(mst_buffer *buffer); /* the text, for the caller to free; NULL if it failed */
+muster_status mst_buffer_hand_over(mst_buffer *buffer, char **text, mst_error *error); /* same */
 void *mst_buffer_extend(mst_buffer *buffer, size_t size); /* the new bytes, to fill; or NULL */
 
 void mst_put(mst_buffer *buffer, const void *data, size_t size);

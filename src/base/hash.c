@@ -6,7 +6,6 @@
 #define XXH_STATIC_LINKING_ONLY /* for a state on the stack */
 #include <xxhash.h>
 
-#include "base/clock.h"
 #include "config.h"
 
 #ifdef HAVE_XXHASH_DISPATCH
@@ -46,4 +45,13 @@ uint64_t mst_random(void)
         value = mst_hash(noise, sizeof noise, 0);
     }
     return value ? value : 1;
+}
+
+mst_time mst_back_off(mst_time least, mst_time most, size_t doublings)
+{
+    mst_time longest = least;
+    for (; doublings && longest < most; doublings--)
+        longest *= 2;
+    mst_time half = (longest < most ? longest : most) / 2;
+    return half + (mst_time)(mst_random() % (uint64_t)half);
 }

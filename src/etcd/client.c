@@ -160,8 +160,7 @@ static void fail_queued(mst_etcd *etcd, const mst_error *error)
     mst_list failing;
     mst_list_init(&failing);
     for (int stage = QUEUED; stage <= WAITING; stage++)
-        for (mst_list *node; (node = mst_list_take(&etcd->calls[stage]));)
-            mst_list_append(&failing, node);
+        mst_list_splice(&failing, &etcd->calls[stage]);
     for (mst_etcd_call *call; (call = first_in(&failing));)
         give_up(call, error);
 }
@@ -221,8 +220,7 @@ static void pause_call(mst_etcd_call *call)
 {
     mst_etcd *etcd = call->etcd;
     size_t laps = call->failures / etcd->setup.endpoint_count;
-    mst_time longest = MST_MIN(PAUSE_MIN << MST_MIN(laps, DOUBLINGS_MAX), PAUSE_MAX);
-    mst_time pause = longest / 2 + (mst_time)(mst_random() % (uint64_t)(longest / 2));
+    mst_time pause = mst_back_off(PAUSE_MIN, PAUSE_MAX, laps);
     call->repeated |= call->http.sendings > 0;
     leave_stage(call);
     mst_timer_start(etcd->loop, &call->timer, mst_now() + pause);

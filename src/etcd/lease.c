@@ -57,21 +57,15 @@ static void stop(mst_lease *lease)
     mst_timer_stop(lease->loop, &lease->expiry);
 }
 
-static void move_all(mst_list *to, mst_list *from)
-{
-    for (mst_list *node; (node = mst_list_take(from));)
-        mst_list_append(to, node);
-}
-
 static void lose(mst_lease *lease, const mst_error *error)
 {
     mst_list losers;
     mst_list_init(&losers);
-    move_all(&losers, &lease->users);
+    mst_list_splice(&losers, &lease->users);
     if (lease->state == HELD)
         mst_log(MST_INFO, "%s", error->text);
     else
-        move_all(&losers, &lease->waiting); /* else they get the next one */
+        mst_list_splice(&losers, &lease->waiting); /* else they get the next one */
     stop(lease);
     mst_task_post(lease->loop, &lease->serve);
     for (mst_list *node; (node = mst_list_take(&losers));) {

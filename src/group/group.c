@@ -181,8 +181,7 @@ muster_status mst_group_create(const mst_group_home *home, const char *name, int
     muster_group *group = malloc(sizeof *group);
     if (!group)
         return mst_no_memory(error);
-    *group = (muster_group){.worker = home->worker,
-                            .site = site,
+    *group = (muster_group){.site = site,
                             .requests = home->requests,
                             .meet = home->meet,
                             .incarnation = mst_random(),

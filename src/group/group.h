@@ -10,7 +10,6 @@
 #include "meet/generation.h"
 
 struct muster_group {
-    muster *worker;
     mst_list node; /* the worker's */
     mst_site *site;
     mst_requests *requests;
@@ -45,7 +44,6 @@ struct muster_group {
 
 /* The worker's parts that a group uses. */
 typedef struct mst_group_home {
-    muster *worker;
     mst_site *site;
     mst_requests *requests;
     mst_meet *meet;

@@ -1,5 +1,6 @@
 /* The stages of a transfer. Most have only MOVE, and so need one round. */
 #include "group/transfer.h"
+#include "peer/inbound.h"
 
 typedef enum stage {
     MEET,  /* the ranks learn of each other's pools, where routes need that */
@@ -102,10 +103,9 @@ static void report_faults(mst_op *op, const mst_flow *flow)
 
 static void arrive(mst_transfer *self)
 {
-    static const mst_error over = {MUSTER_ERR_CANCELED, "the sender has withdrawn the offload"};
     if (--self->travelling)
         return;
-    mst_loan_revoke(&self->loan, &over);
+    mst_loan_revoke(&self->loan, &mst_offload_gone);
     mst_op_done(&self->op);
 }
 

@@ -114,8 +114,7 @@ muster_status mst_meet_scan(mst_meet *meet, mst_scan *scan, mst_range range, mst
     muster_status status = await_errand(&self, deadline, error);
     *scan = (mst_scan){.etcd = meet->etcd, .revision = self.scan.revision};
     mst_list_init(&scan->entries);
-    for (mst_list *node; (node = mst_list_take(&self.scan.entries));)
-        mst_list_append(&scan->entries, node);
+    mst_list_splice(&scan->entries, &self.scan.entries);
     mst_scan_stop(&self.scan);
     return status;
 }

@@ -20,7 +20,7 @@
 /* Of a key under `base`: NULL if it is not a worker's. */
 const char *mst_worker_id_in(const char *key, const char *base);
 
-/* Set `tenant.destroy`, `step.run`, `call.answered` and `put_wait` before mst_side_start. */
+/* Set the callbacks, those of its members too, before mst_side_start. */
 typedef struct mst_barrier_side {
     mst_tenant tenant;
     mst_task step;

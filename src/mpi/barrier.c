@@ -101,19 +101,19 @@ static muster_status judge_workers(barrier *self, const mst_parts *payloads)
 static muster_status lead_over_mpi(barrier *self, mst_buffer *data, mst_parts *payloads)
 {
     mst_put(data, self->params.data, strlen(self->params.data));
-    MST_TRY(mst_comm_broadcast(&self->comm, 0, data, &self->error));
+    MST_TRY(mst_comm_broadcast(&self->comm, data, &self->error));
     MST_TRY(mst_comm_gatherv(&self->comm, "", 0, payloads, &self->error));
     muster_status status = judge_workers(self, payloads);
     mst_buffer_clear(data);
     if (status != MUSTER_OK)
         mst_put_text(data, "%s", self->error.text);
-    MST_TRY(mst_comm_broadcast(&self->comm, 0, data, &self->error));
+    MST_TRY(mst_comm_broadcast(&self->comm, data, &self->error));
     return status;
 }
 
 static muster_status join_over_mpi(barrier *self, mst_buffer *data, mst_parts *payloads)
 {
-    MST_TRY(mst_comm_broadcast(&self->comm, 0, data, &self->error));
+    MST_TRY(mst_comm_broadcast(&self->comm, data, &self->error));
     muster_member leader = {.id = MST_LEADER_ID, .data = data->data, .previous_rank = -1};
     muster_status status = mst_barrier_judge(&self->params, data->data, data->size, &self->error);
     if (status == MUSTER_OK)
@@ -123,7 +123,7 @@ static muster_status join_over_mpi(barrier *self, mst_buffer *data, mst_parts *p
 
     size_t size = status == MUSTER_OK ? strlen(self->params.data) : 0;
     MST_TRY(mst_comm_gatherv(&self->comm, self->params.data, size, payloads, &self->error));
-    MST_TRY(mst_comm_broadcast(&self->comm, 0, data, &self->error));
+    MST_TRY(mst_comm_broadcast(&self->comm, data, &self->error));
     if (status == MUSTER_OK && data->size)
         return mst_fail(&self->error, MUSTER_ERR_ABORTED, "the leader gave up: %s", data->data);
     return status;
@@ -169,7 +169,7 @@ static muster_status compare_intents(barrier *self, bool *with_outsiders)
     intent mine = {mst_hash_string(self->params.id, 0), self->params.workers}, leaders;
     mst_buffer told = {0};
     mst_put(&told, &mine, sizeof mine);
-    muster_status status = mst_comm_broadcast(&self->comm, 0, &told, &self->error);
+    muster_status status = mst_comm_broadcast(&self->comm, &told, &self->error);
     if (status == MUSTER_OK && told.size != sizeof leaders)
         status = mst_no_memory(&self->error);
     if (status == MUSTER_OK)

@@ -315,8 +315,9 @@ static muster_status check_total(uint64_t bytes, mst_error *error)
     return mst_fail(error, MUSTER_ERR_LIMIT, "the ranks bring more than 2 GiB in all");
 }
 
-muster_status mst_comm_allgather(mst_comm *comm, const void *mine, void *all, size_t bytes,
-                                 mst_error *error)
+/* `bytes` is the same on every rank. */
+static muster_status allgather(mst_comm *comm, const void *mine, void *all, size_t bytes,
+                               mst_error *error)
 {
     size_t total = bytes * (size_t)comm->size;
     MST_TRY(check_total(MST_MAX(bytes, total), error));
@@ -384,9 +385,8 @@ static muster_status gather(mst_comm *comm, const void *mine, uint64_t size, boo
 {
     *parts = (mst_parts){.of = calloc((size_t)comm->size, sizeof *parts->of)};
     uint64_t *sizes = calloc((size_t)comm->size, sizeof *sizes);
-    muster_status status = parts->of && sizes
-                               ? mst_comm_allgather(comm, &size, sizes, sizeof size, error)
-                               : mst_no_memory(error);
+    muster_status status = parts->of && sizes ? allgather(comm, &size, sizes, sizeof size, error)
+                                              : mst_no_memory(error);
     if (status == MUSTER_OK)
         status = gather_sized(comm, mine, sizes, to_all, parts, error);
     free(sizes);
@@ -421,17 +421,17 @@ static muster_status broadcast(mst_comm *comm, int root, void *data, size_t size
     return status;
 }
 
-muster_status mst_comm_broadcast(mst_comm *comm, int root, mst_buffer *buffer, mst_error *error)
+muster_status mst_comm_broadcast(mst_comm *comm, mst_buffer *buffer, mst_error *error)
 {
     uint64_t size = buffer->size;
-    MST_TRY(broadcast(comm, root, &size, sizeof size, error));
+    MST_TRY(broadcast(comm, 0, &size, sizeof size, error));
     MST_TRY(check_total(size, error));
-    if (comm->rank != root) {
+    if (comm->rank != 0) {
         mst_buffer_clear(buffer);
         if (!mst_buffer_extend(buffer, size))
             return mst_no_memory(error);
     }
-    return size ? broadcast(comm, root, buffer->data, size, error) : MUSTER_OK;
+    return size ? broadcast(comm, 0, buffer->data, size, error) : MUSTER_OK;
 }
 
 static muster_status lowest(mst_comm *comm, int *value, mst_error *error)

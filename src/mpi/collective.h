@@ -31,10 +31,6 @@ void mst_comm_close(mst_comm *comm);
 /* Hands the duplicate over, for the caller to free. MPI_COMM_NULL if it is stuck. */
 MPI_Comm mst_comm_take(mst_comm *comm);
 
-/* `bytes` is the same on every rank. */
-muster_status mst_comm_allgather(mst_comm *comm, const void *mine, void *all, size_t bytes,
-                                 mst_error *error);
-
 /* What each rank gave to a gather of any sizes. A zeroed one is empty. */
 typedef struct mst_parts {
     mst_reader *of; /* by rank; a NUL follows each */
@@ -51,8 +47,8 @@ muster_status mst_comm_allgatherv(mst_comm *comm, const void *mine, size_t size,
 muster_status mst_comm_gatherv(mst_comm *comm, const void *mine, size_t size, mst_parts *parts,
                                mst_error *error);
 
-/* Replaces every other rank's `buffer` with that of `root`. */
-muster_status mst_comm_broadcast(mst_comm *comm, int root, mst_buffer *buffer, mst_error *error);
+/* Replaces every other rank's `buffer` with that of rank 0. */
+muster_status mst_comm_broadcast(mst_comm *comm, mst_buffer *buffer, mst_error *error);
 
 /* `mine` is how this rank's own step went, and `error` holds it if it failed. If any rank's did,
  * all get the failure of the lowest such rank, as "rank 2: ...". */

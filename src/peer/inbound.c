@@ -7,7 +7,7 @@
 #include "peer/protocol.h"
 #include "peer/pull.h"
 
-static const mst_error withdrawn = {MUSTER_ERR_CANCELED, "the sender has withdrawn the offload"};
+const mst_error mst_offload_gone = {MUSTER_ERR_CANCELED, "the sender has withdrawn the offload"};
 
 typedef struct inbound {
     mst_list of_site;
@@ -120,7 +120,7 @@ static void on_message(mst_port *port, mst_message *message)
 static void on_lost(mst_port *port, const mst_error *error)
 {
     (void)error;
-    stop(MST_OWNER(port, inbound, port), &withdrawn);
+    stop(MST_OWNER(port, inbound, port), &mst_offload_gone);
 }
 
 static muster_status begin(inbound *self, mst_service *service, mst_reader *body, mst_error *error)
@@ -144,7 +144,7 @@ void mst_inbound_open(mst_service *service, mst_message *message)
     }
     self->pull.site = service->site;
     self->pull.flow = &self->flow;
-    self->pull.gone = &withdrawn;
+    self->pull.gone = &mst_offload_gone;
     self->pull.done = on_done;
     self->pull.landed = on_landed;
     self->claim.run = claim;

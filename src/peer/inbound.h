@@ -6,6 +6,8 @@
 
 #include "peer/service.h"
 
+extern const mst_error mst_offload_gone;
+
 void mst_inbound_open(mst_service *service, mst_message *message);
 
 /* Stops those on a list of a service's or an offer's. Each leaves it once nothing writes. */

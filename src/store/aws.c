@@ -238,7 +238,7 @@ static muster_status set_base(mst_aws *aws, const char *endpoint, const char *bu
     mst_buffer base = {0};
     mst_put_text(&base, "http%s://%s%s%.*s%s%s", plain ? "" : "s", virtual ? bucket : "",
                  virtual ? "." : "", (int)length, host, virtual ? "" : "/", virtual ? "" : bucket);
-    return (aws->base = mst_buffer_take(&base)) ? MUSTER_OK : mst_no_memory(error);
+    return mst_buffer_hand_over(&base, &aws->base, error);
 }
 
 static muster_status read_address(mst_aws *aws, const mst_url *url, mst_error *error)

@@ -8,7 +8,7 @@
 typedef struct mst_catalog {
     mst_shard own;
     bool listed, lacks_own; /* the store's shards are known; and the pool's is not among them */
-    mst_shard *others; /* that have any of the pool's cells; those with the fewest else go first */
+    mst_shard *others; /* that have any of the pool's cells; the least to read in vain goes first */
     size_t count;
 } mst_catalog;
 

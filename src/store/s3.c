@@ -126,8 +126,7 @@ static void try_again(request *self, const char *cause)
     snprintf(store->trouble, sizeof store->trouble, "%s", cause);
     mst_log(MST_INFO, "store \"%s\": trying %s again: %s", store->name, self->errand->name, cause);
     mst_http_stop(&self->call);
-    mst_time most = MST_MIN(PAUSE_MIN << MST_MIN(self->attempts - 1, 16), PAUSE_MAX);
-    mst_time pause = most / 2 + (mst_time)(mst_random() % (uint64_t)(most / 2));
+    mst_time pause = mst_back_off(PAUSE_MIN, PAUSE_MAX, self->attempts - 1);
     self->timer.fire = send_request;
     mst_timer_start(store->tiers->loop, &self->timer, mst_now() + pause);
 }

@@ -112,7 +112,7 @@ static muster_status take_directory(mst_url *url, const char *path, mst_error *e
     bool at_home = home && path[0] == '~' && (!path[1] || path[1] == '/');
     mst_buffer whole = {0};
     mst_put_text(&whole, "%s%s", at_home ? home : "", path + at_home);
-    return (url->path = mst_buffer_take(&whole)) ? MUSTER_OK : mst_no_memory(error);
+    return mst_buffer_hand_over(&whole, &url->path, error);
 }
 
 static muster_status take_file_url(mst_url *url, char *rest, mst_error *error)

@@ -81,7 +81,7 @@ static void stop(watch *self, int number)
 {
     signal_all(self, number);
     if (self->kill_at == MST_NEVER)
-        self->kill_at = number == SIGKILL ? mst_now() : mst_deadline(self->grace_ms);
+        self->kill_at = mst_deadline(self->grace_ms);
 }
 
 static _Noreturn void become_command(const watch *self, char *variables, pid_t keeper_pid)

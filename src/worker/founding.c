@@ -47,7 +47,7 @@ static muster_status agree(mst_founding *founding, const mst_buffer *rest, mst_r
 static muster_status create(mst_founding *founding, mst_buffer *introduction, mst_error *error)
 {
     muster *worker = founding->worker;
-    mst_group_home home = {worker, &worker->site, &worker->requests, worker->meet};
+    mst_group_home home = {&worker->site, &worker->requests, worker->meet};
     MST_TRY(mst_name_check(founding->name, "group name", error));
     MST_TRY(mst_group_create(&home, founding->name, founding->rank, founding->size,
                              &founding->group, error));

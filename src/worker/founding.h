@@ -32,7 +32,8 @@ typedef struct mst_founding {
  * bad, so is `refusal`. */
 void mst_founding_take_options(mst_founding *founding, const muster_options *options);
 
-/* Collective: it succeeds on all ranks or on none, unless the exchange itself fails. */
+/* Collective: it succeeds on all ranks or on none, unless the exchange itself fails, or a rank has
+ * no memory to enter it. */
 muster_status mst_found(mst_founding *founding, muster_group **group, mst_error *error);
 
 #endif

@@ -95,6 +95,5 @@ muster_status muster_info(muster *worker, muster_format format, char **text)
     mst_buffer report = {0};
     (format == MUSTER_JSON ? put_json : put_lines)(&report, &found);
     mst_etcd_setup_free(&found.setup);
-    *text = mst_buffer_take(&report);
-    return *text ? MUSTER_OK : mst_no_memory(mst_thread_error());
+    return mst_buffer_hand_over(&report, text, mst_thread_error());
 }

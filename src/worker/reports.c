@@ -4,12 +4,6 @@
 #include "group/group.h"
 #include "worker/worker.h"
 
-static muster_status hand_over(mst_buffer *text, char **json)
-{
-    *json = mst_buffer_take(text);
-    return *json ? MUSTER_OK : mst_no_memory(mst_thread_error());
-}
-
 static void put_by_path(mst_buffer *text, const char *name, const uint64_t bytes[MST_PATHS])
 {
     mst_put_text(text, ",\"%s\":", name);
@@ -55,7 +49,7 @@ muster_status muster_stats(muster *worker, char **json)
                  stats->rounds_mpi, stats->rounds_ucx, stats->messages_in, stats->messages_out,
                  stats->messages_refused, stats->connections_made, stats->connections_lost);
     mst_loop_leave(worker->loop);
-    return hand_over(&text, json);
+    return mst_buffer_hand_over(&text, json, mst_thread_error());
 }
 
 bool muster_connected(const muster_group *group, const char *peer)
@@ -83,7 +77,7 @@ muster_status muster_peer_info(const muster_group *group, const char *peer, char
         mst_put_peer_json(&text, found);
     mst_loop_leave(group->site->loop);
     if (found)
-        return hand_over(&text, json);
+        return mst_buffer_hand_over(&text, json, mst_thread_error());
     return mst_fail(mst_thread_error(), MUSTER_ERR_NOT_FOUND, "no peer \"%s\": %s", peer,
                     mst_group_is(group, peer)
                         ? "a group learns of its own ranks in its first transfer"

@@ -19,8 +19,7 @@ static muster_status show(muster *worker, show_fn *write, const char *id, muster
     muster_status status = write(worker->meet, id, format, mst_deadline(ms), &report, error);
     mst_loop_leave(worker->loop);
     MST_TRY(status);
-    *text = mst_buffer_take(&report);
-    return *text ? MUSTER_OK : mst_no_memory(error);
+    return mst_buffer_hand_over(&report, text, error);
 }
 
 muster_status muster_barrier_show(muster *worker, const char *id, muster_format format,

@@ -105,7 +105,7 @@ muster_status muster_store_verify(muster *worker, const char *store, const char 
     if (shard.size)
         mst_put_text(&text, ",\"rank\":%" PRIu32 ",\"size\":%" PRIu32, shard.rank, shard.size);
     mst_put_text(&text, "}");
-    return (*json = mst_buffer_take(&text)) ? MUSTER_OK : mst_no_memory(mst_thread_error());
+    return mst_buffer_hand_over(&text, json, mst_thread_error());
 }
 
 muster_status muster_store_delete(muster *worker, const char *store, const char *object,
