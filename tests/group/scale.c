@@ -96,7 +96,7 @@ static bool has_joined(void *group)
 
 static void form(void)
 {
-    mst_group_home home = {worker, &worker->site, &worker->requests, worker->meet};
+    mst_group_home home = {&worker->site, &worker->requests, worker->meet};
     mst_buffer address = {0};
     mst_loop_enter(worker->loop);
     for (int i = 0; i < size; i++)
