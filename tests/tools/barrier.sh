@@ -33,13 +33,12 @@ etcdctl_can_play_the_leader() {
         etcdctl put barrier/c/complete '["barrier/c/worker/w"]' && ends worker 0 '^"hello"$'
 }
 
-# The worker's key is there first, so it cannot come too late. Nor can one that finds the lingering
-# leader's abort.
+# A key that is older than the leader's is an earlier round's.
 a_timeout_lists_who_came() {
-    etcdctl put barrier/d/worker/early null
+    etcdctl put barrier/d/worker/stale null
     start worker muster barrier join d --as w
-    start leader muster barrier lead d --workers 3 --timeout 2 --linger forever
-    says leader '^muster: timeout: .*early' && ends worker 1 '^muster: aborted: ' &&
+    start leader muster barrier lead d --workers 2 --timeout 4 --linger forever
+    says leader '^muster: timeout: .*1 of 2 .*came: w$' && ends worker 1 '^muster: aborted: ' &&
         kill "${pids[leader]}" && ends leader 1
 }
 
