@@ -16,7 +16,8 @@ fi
 
 # mpirun_on HOST,HOST... COMMAND...: a rank on each, which mpirun starts as if by ssh.
 mpirun_on() {
-    TMPDIR=$(mktemp -dp "$scratch") on_host "${1%%,*}" "${MPIRUN:?}" --host "$1" "${@:2}"
+    TMPDIR=$(mktemp -dp "$scratch") on_host "${1%%,*}" \
+        "${MPIRUN:?}" --host "$1" --map-by node "${@:2}"
 }
 
 the_demo_runs_across_hosts() {
