@@ -220,6 +220,7 @@ static void after_orders_operations(void)
     succeeds(muster_copy, team->group, NULL, 0, OPTIONS(.after = first));
 }
 
+/* Each link needs a verdict of its own, which on busy cores takes a few time slices. */
 static void a_long_chain_fails_with_its_first(void)
 {
     enum {
@@ -228,12 +229,14 @@ static void a_long_chain_fails_with_its_first(void)
     side *team = side_open("team", 0, job.size);
     cache kv = PLAIN_CACHE(team, 1);
     muster_request **chain = job_keep(COUNT * sizeof *chain);
-    chain[0] = start_held_copy(team, 0);
+    chain[0] = start_held_copy(team, MUSTER_FOREVER);
     for (int i = 1; i < COUNT; i++)
-        expect_ok(muster_copy(team->group, MOVE(KV(1), KV(2)), 1, OPTIONS(.after = chain[i - 1]),
+        expect_ok(muster_copy(team->group, MOVE(KV(1), KV(2)), 1,
+                              OPTIONS(.after = chain[i - 1], .timeout_ms = MUSTER_FOREVER),
                               &chain[i]));
     muster_cancel(chain[0]);
-    expect_end(chain[COUNT - 1], MUSTER_ERR_CANCELED, "it was to follow a request that failed");
+    for (int i = 1; i < COUNT; i++)
+        expect_end(chain[i], MUSTER_ERR_CANCELED, "it was to follow a request that failed");
     expect(cache_kept_all(&kv));
 }
 

@@ -390,5 +390,6 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_set_timeout(tests, 0); /* TEST_TIMEOUT bounds it */
     tcase_add_test(tests, views_agree_in_any_order_and_a_roster_settles_once_faults_end);
 }
