@@ -29,6 +29,8 @@ static muster_status swap_in(mst_context *context, mst_state *state, mst_state_c
         return mst_fail(error, MUSTER_ERR_BUSY,
                         "its arrays have changed, but an unfinished request uses the old ones");
     mst_state_swap(state, contents);
+    if (contents->binding.pools)
+        mst_context_note_aliases(context, state->binding.pools[0]);
     mst_context_retire_binding(context, &contents->binding);
     return MUSTER_OK;
 }

@@ -5,6 +5,7 @@
 #include "mem/allocation.h"
 #include "net/mapping.h"
 #include "net/rdma.h"
+#include "state/state.h"
 #include "store/store.h"
 
 #define DRAIN_TIME MST_SECOND
@@ -20,7 +21,6 @@ void mst_context_init(mst_context *context, mst_loop *loop, const mst_settings *
     mst_list_init(&context->stores);
     mst_list_init(&context->pools);
     mst_cache_init(&context->cache, CACHE_BYTES);
-    mst_list_init(&context->state_locks);
     mst_list_init(&context->replicas);
     mst_list_init(&context->load_windows);
     mst_list_init(&context->saves);
@@ -136,14 +136,26 @@ static muster_pool *pool_named(const mst_context *context, const char *name)
     return found ? MST_OWNER(found, muster_pool, by_name) : NULL;
 }
 
+void mst_context_note_aliases(const mst_context *context, muster_pool *pool)
+{
+    MST_LIST_EACH (node, &context->pools) {
+        muster_pool *other = MST_OWNER(node, muster_pool, node);
+        if (!pool->state && !other->state)
+            mst_pools_note_aliasing(pool, other);
+        else if (!pool->state)
+            mst_pool_note_state(pool, &other->state->binding.spans);
+        else if (!other->state)
+            mst_pool_note_state(other, &pool->state->binding.spans);
+    }
+}
+
 muster_status mst_context_add_pool(mst_context *context, muster_pool *pool, mst_error *error)
 {
     if (pool_named(context, pool->info.name))
         return mst_fail(error, MUSTER_ERR_ID_NOT_UNIQUE, "this worker has a pool \"%s\" already",
                         pool->info.name);
     register_gpu_pool(context, pool);
-    MST_LIST_EACH (node, &context->pools)
-        mst_pools_note_aliasing(pool, MST_OWNER(node, muster_pool, node));
+    mst_context_note_aliases(context, pool);
     mst_list_append(&context->pools, &pool->node);
     mst_map_add_named(&context->pools_by_name, &pool->by_name, pool->info.name);
     context->pool_changes++;

@@ -25,7 +25,6 @@ typedef struct mst_context {
     mst_list replicas;     /* see context/replicas.h */
     mst_list load_windows; /* see context/windows.h */
     mst_list saves;        /* that are unfinished: see ops/save.c */
-    mst_list state_locks;  /* see ops/state_refs.h */
 
     mst_valid_table valid_table;
     mst_list reads, inbounds; /* that peers make of its pools; and their offloads into them */
@@ -54,6 +53,8 @@ muster_status mst_context_register(mst_context *context, const mst_flow *flow, m
                                    size_t *done, mst_error *error);
 
 muster_status mst_context_add_pool(mst_context *context, muster_pool *pool, mst_error *error);
+void mst_context_note_aliases(const mst_context *context,
+                              muster_pool *pool); /* after a rebinding */
 
 /* For a pool with no users, once peers' transfers with it have been ended. Drives the loop until
  * they have drained; then destroy it. */

@@ -369,3 +369,39 @@ muster_status mst_overlap_check(const mst_footprint *footprints, size_t count, m
     mst_buffer_free(&writes);
     return status;
 }
+
+/* ---- Against a set of addresses ---- */
+
+/* Ranges that share a byte count as equal. */
+static int compare_places(const void *left, const void *right)
+{
+    const mst_address_range *one = left, *other = right;
+    return (one->start >= other->end) - (one->end <= other->start);
+}
+
+bool mst_address_set_meets(const mst_address_set *set, mst_address_range range)
+{
+    return set->count && range.start < range.end &&
+           bsearch(&range, set->ranges, set->count, sizeof range, compare_places);
+}
+
+bool mst_address_sets_meet(const mst_address_set *one, const mst_address_set *other)
+{
+    for (size_t i = 0, j = 0; i < one->count && j < other->count;) {
+        int order = compare_places(&one->ranges[i], &other->ranges[j]);
+        if (!order)
+            return true;
+        i += order < 0;
+        j += order > 0;
+    }
+    return false;
+}
+
+bool mst_footprint_meets(const mst_footprint *footprint, mst_end end, const mst_address_set *set)
+{
+    walk ranges;
+    for (walk_start(&ranges, footprint, end); walk_next(&ranges);)
+        if (mst_address_set_meets(set, (mst_address_range){ranges.range.start, ranges.range.end}))
+            return true;
+    return false;
+}

@@ -166,6 +166,16 @@ void mst_pools_note_aliasing(muster_pool *one, muster_pool *other)
     }
 }
 
+void mst_pool_note_state(muster_pool *pool, const mst_address_set *memory)
+{
+    for (uint64_t i = 0; pool->versions && i < pool->info.shape.base_count; i++) {
+        uintptr_t start = (uintptr_t)pool->bases[i];
+        if (mst_address_set_meets(memory,
+                                  (mst_address_range){start, start + pool->info.shape.base_bytes}))
+            mst_versions_mark_aliased(pool->versions);
+    }
+}
+
 /* ---- Life ------------------------------------------------------------------------------------ */
 
 static muster_status check_tier(const muster_pool_params *params, mst_error *error)

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "layout/overlap.h"
 #include "mem/disk/disk.h"
 #include "mem/tiers.h"
 #include "mem/versions.h"
@@ -96,6 +97,9 @@ muster_status mst_pool_check_guards(const muster_pool *pool, mst_error *error);
 
 /* Marks both as aliased if they may share a byte. */
 void mst_pools_note_aliasing(muster_pool *one, muster_pool *other);
+
+/* Marks it as aliased if it may share a byte with a state's memory. */
+void mst_pool_note_state(muster_pool *pool, const mst_address_set *memory);
 
 /* For mst_loop_wait: nothing that the library began is still at work on it. */
 bool mst_pool_idle(void *pool);

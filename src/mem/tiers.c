@@ -9,6 +9,7 @@ void mst_tiers_init(mst_tiers *tiers, mst_loop *loop, const mst_settings *settin
         .loop = loop, .settings = settings, .stats = stats, .home = -1, .importer.loop = loop};
     mst_staging_init(&tiers->staging, loop, stats, settings->staging_bytes);
     mst_list_init(&tiers->accesses);
+    mst_list_init(&tiers->state_locks);
     pthread_mutex_init(&tiers->lock, NULL);
 }
 

@@ -18,6 +18,7 @@ typedef struct mst_tiers {
     size_t allocations;       /* that it has */
     mst_list accesses;        /* the flows that read or write the pools now */
     mst_map write_locks;      /* the blocks that they write */
+    mst_list state_locks;     /* the memory that operations on states use */
 
     pthread_mutex_t lock;   /* for loading CUDA */
     _Atomic(mst_gpu *) gpu; /* NULL until it is needed */

@@ -42,7 +42,7 @@ size_t mst_versions_find_written(const mst_versions *versions, const mst_cells *
 void mst_versions_mark_undecided(mst_versions *versions, const mst_run *run, bool undecided);
 bool mst_versions_any_undecided(const mst_versions *versions, const mst_run *run);
 
-/* Another pool lies over the same memory, so this table does not tell of all writes. */
+/* Another pool or a state lies over the same memory, so this table does not tell of all writes. */
 void mst_versions_mark_aliased(mst_versions *versions);
 bool mst_versions_aliased(const mst_versions *versions);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "ops/members.h"
+#include "xfer/access.h"
 
 #define EACH_STATE(ref, refs)                                                                      \
     for (mst_state_ref * (ref) = (refs)->lists;                                                    \
@@ -67,11 +68,13 @@ muster_status mst_state_refs_take_all(mst_state_refs *refs, mst_op *op, mst_erro
 
 void mst_state_refs_unlock(mst_state_refs *refs)
 {
-    mst_list_remove(&refs->lock);
+    EACH_STATE (ref, refs)
+        mst_list_remove(&ref->lock.node);
 }
 
 void mst_state_refs_release(mst_state_refs *refs)
 {
+    mst_state_refs_unlock(refs);
     EACH_STATE (ref, refs) {
         handle_of(ref)->users--;
         mst_cached_release(ref->description);
@@ -79,7 +82,6 @@ void mst_state_refs_release(mst_state_refs *refs)
     }
     free(refs->lists);
     refs->lists = NULL;
-    mst_state_refs_unlock(refs);
 }
 
 /* ---- Locking --------------------------------------------------------------------------------- */
@@ -104,23 +106,7 @@ static bool is_untouched(const mst_state_refs *refs, const mst_state_ref *ref)
 static bool overlap(const mst_state_ref *one, const mst_state_ref *other)
 {
     return one->state == other->state ||
-           mst_bindings_overlap(&one->state->binding, &other->state->binding);
-}
-
-static muster_status check_against(const mst_state_refs *refs, const mst_state_ref *ref,
-                                   const mst_state_refs *others, mst_error *error)
-{
-    EACH_STATE (other, others) {
-        bool written = is_destination(others, other);
-        if ((written || is_destination(refs, ref)) && !is_untouched(others, other) &&
-            overlap(ref, other))
-            return mst_fail(error, MUSTER_ERR_BUSY,
-                            "state \"%s\": an unfinished %s %s its memory, as state \"%s\": wait "
-                            "for that, or pass it as `after`",
-                            ref->name, mst_call_name(others->op->call.kind),
-                            written ? "writes" : "reads", other->name);
-    }
-    return MUSTER_OK;
+           mst_address_sets_meet(&one->state->binding.spans, &other->state->binding.spans);
 }
 
 static muster_status check_writable(const mst_state_refs *refs, const mst_state_ref *ref,
@@ -137,19 +123,22 @@ static muster_status check_writable(const mst_state_refs *refs, const mst_state_
     return MUSTER_OK;
 }
 
+/* All are checked before any is held, since a call may write the state that it reads. */
 muster_status mst_state_refs_lock(mst_state_refs *refs, mst_error *error)
 {
-    if (!refs->lists)
-        return MUSTER_OK;
-    mst_list *locks = &refs->op->group->context->state_locks;
     EACH_STATE (ref, refs) {
-        if (is_destination(refs, ref))
+        ref->lock = (mst_state_lock){.memory = &ref->state->binding.spans,
+                                     .writes = is_destination(refs, ref),
+                                     .state = ref->name,
+                                     .call = mst_call_name(refs->op->call.kind)};
+        if (ref->lock.writes)
             MST_TRY(check_writable(refs, ref, error));
-        MST_LIST_EACH (node, locks)
-            if (!is_untouched(refs, ref))
-                MST_TRY(check_against(refs, ref, MST_OWNER(node, mst_state_refs, lock), error));
+        if (!is_untouched(refs, ref))
+            MST_TRY(mst_access_check_state(handle_of(ref)->tiers, &ref->lock, error));
     }
-    mst_list_append(locks, &refs->lock);
+    EACH_STATE (ref, refs)
+        if (!is_untouched(refs, ref))
+            mst_access_lock_state(handle_of(ref)->tiers, &ref->lock);
     return MUSTER_OK;
 }
 

@@ -13,7 +13,6 @@
 typedef struct mst_state_refs {
     mst_op *op;
     mst_state_ref *lists; /* one for each of the call's; NULL if none is a state here */
-    mst_list lock;        /* in the context's list */
     bool stale;           /* the second stage is needed */
 } mst_state_refs;
 

@@ -199,22 +199,9 @@ static muster_status find_overlaps(maker *self, mst_error *error)
         if (last && box->span.start <= last->end)
             last->end = MST_MAX(last->end, box->span.end);
         else
-            *(last = &binding->spans[binding->span_count++]) = box->span;
+            *(last = &binding->spans.ranges[binding->spans.count++]) = box->span;
     }
     return MUSTER_OK;
-}
-
-bool mst_bindings_overlap(const mst_binding *one, const mst_binding *other)
-{
-    for (size_t i = 0, j = 0; i < one->span_count && j < other->span_count;) {
-        if (one->spans[i].end <= other->spans[j].start)
-            i++;
-        else if (other->spans[j].end <= one->spans[i].start)
-            j++;
-        else
-            return true;
-    }
-    return false;
 }
 
 /* ---- The pools of the caller's memory -------------------------------------------------------- */
@@ -308,8 +295,8 @@ muster_status mst_binding_make(mst_binding *binding, const muster_state_params *
     *binding = (mst_binding){.pools = calloc(room, sizeof *binding->pools),
                              .firsts = calloc(room, sizeof *binding->firsts),
                              .count = params->count,
-                             .spans = calloc(room, sizeof *binding->spans)};
-    if (!binding->pools || !binding->firsts || !binding->spans)
+                             .spans.ranges = calloc(room, sizeof *binding->spans.ranges)};
+    if (!binding->pools || !binding->firsts || !binding->spans.ranges)
         return mst_no_memory(error);
     binding->pools[binding->pool_count++] = library;
     maker self = {binding, params, .boxes = calloc(room, sizeof *self.boxes)};
@@ -325,7 +312,7 @@ void mst_binding_free(mst_binding *binding)
     free(binding->pools);
     mst_buffer_free(&binding->record);
     free(binding->firsts);
-    free(binding->spans);
+    free(binding->spans.ranges);
     free(binding->unwritable);
     *binding = (mst_binding){0};
 }

@@ -6,12 +6,9 @@
 #ifndef MST_STATE_BINDING_H
 #define MST_STATE_BINDING_H
 
+#include "layout/overlap.h"
 #include "layout/shard.h"
 #include "mem/pool.h"
-
-typedef struct mst_address_range {
-    uintptr_t start, end;
-} mst_address_range;
 
 /* A zeroed binding can be freed. */
 typedef struct mst_binding {
@@ -23,8 +20,7 @@ typedef struct mst_binding {
 
     char **firsts; /* the first element of each of the caller's arrays; NULL if it is empty */
     size_t count;
-    mst_address_range *spans; /* rising and apart; every element lies within one */
-    size_t span_count;
+    mst_address_set spans; /* every element lies within one */
     mst_error *unwritable; /* why not, if two of its elements may share a byte */
 } mst_binding;
 
@@ -49,8 +45,5 @@ bool mst_binding_of_pool(mst_binding *binding, muster_pool *pool);
 
 /* Starts a record: its pools, and how many shards follow. */
 void mst_binding_begin_record(mst_binding *binding, size_t shards);
-
-/* Whether they may share a byte. */
-bool mst_bindings_overlap(const mst_binding *one, const mst_binding *other);
 
 #endif

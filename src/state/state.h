@@ -5,6 +5,7 @@
 
 #include "state/binding.h"
 #include "state/description.h"
+#include "xfer/state_lock.h"
 
 /* What a caller's parameters come to. A zeroed one can be freed. */
 typedef struct mst_state_contents {
@@ -34,6 +35,7 @@ typedef struct mst_state_ref {
     mst_state *state;             /* NULL if it is a peer's, or if the list names no state */
     mst_description *description; /* held; of all ranks */
     mst_buffer values;            /* a group's lists */
+    mst_state_lock lock;
 } mst_state_ref;
 
 /* These three are for use outside the loop. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "layout/overlap.h"
+#include "xfer/aliases.h"
 
 /* Undecided blocks are looked at again this often: a peer that maps them is told of nothing. */
 #define RETRY_TIME (100 * MST_US)
@@ -46,89 +46,16 @@ static muster_status check_guards(const mst_flow *flow, mst_end end, mst_error *
     return MUSTER_OK;
 }
 
-/* ---- Pools over the same memory, where cells are compared by their addresses ----------------- */
-
-static bool is_aliased(const mst_part *part, mst_end end)
-{
-    return part->versions[end] && mst_versions_aliased(part->versions[end]);
-}
-
-static bool touches_aliased(const mst_flow *flow, mst_end end)
-{
-    for (size_t i = 0; i < flow->count; i++)
-        if (is_aliased(&flow->parts[i], end))
-            return true;
-    return false;
-}
-
-bool mst_flow_reads_aliased(const mst_flow *flow)
-{
-    return touches_aliased(flow, MST_FROM);
-}
-
-/* The layers that mst_part_cells tells of. If there are none, the plan stays empty. */
-static muster_status plan_cells(mst_plan *plan, const mst_flow *flow, const mst_part *part,
-                                mst_end end, mst_error *error)
-{
-    mst_cells cells = mst_part_cells(flow, part, end);
-    mst_slice slice = part->slice;
-    if (cells.first_layer == cells.end_layer)
-        return MUSTER_OK;
-    uint32_t skipped = cells.first_layer - (end == MST_FROM ? slice.from_layer : slice.to_layer);
-    slice.from_layer += skipped;
-    slice.to_layer += skipped;
-    slice.layers = cells.end_layer - cells.first_layer;
-    return mst_plan_build(plan, &part->run[MST_FROM], &part->run[MST_TO], &slice, 0, error);
-}
-
-static mst_footprint footprint_of(const mst_plan *plan, const mst_part *part, mst_end end)
-{
-    mst_footprint footprint = {plan, .run = {&part->run[MST_FROM], &part->run[MST_TO]}};
-    footprint.bases[end] = part->bases[end];
-    return footprint;
-}
-
-static bool bounds_meet(const muster_pool *one, const muster_pool *other)
-{
-    return one->lowest < other->highest && other->lowest < one->highest;
-}
-
-static bool writes_over(const mst_flow *writer, const mst_part *written, const mst_flow *flow,
-                        const mst_part *part, mst_end end)
-{
-    if (written->pool[MST_TO] == part->pool[end] || !is_aliased(written, MST_TO) ||
-        !bounds_meet(written->pool[MST_TO], part->pool[end]))
-        return false;
-    mst_plan plans[2] = {0};
-    mst_footprint both[] = {footprint_of(&plans[0], written, MST_TO),
-                            footprint_of(&plans[1], part, end)};
-    mst_error ignored;
-    bool apart = plan_cells(&plans[0], writer, written, MST_TO, &ignored) == MUSTER_OK &&
-                 plan_cells(&plans[1], flow, part, end, &ignored) == MUSTER_OK &&
-                 mst_overlap_check(both, 2, &ignored) == MUSTER_OK;
-    mst_plan_free(&plans[0]);
-    mst_plan_free(&plans[1]);
-    return !apart;
-}
-
-/* A part of `flow` whose `end` shares a byte with what `writer` writes through another pool. */
-static const mst_part *overwritten_part(const mst_flow *writer, const mst_flow *flow, mst_end end)
-{
-    for (const mst_part *part = flow->parts; part != flow->parts + flow->count; part++)
-        for (size_t i = 0; part->pool[end] && is_aliased(part, end) && i < writer->count; i++)
-            if (writes_over(writer, &writer->parts[i], flow, part, end))
-                return part;
-    return NULL;
-}
+/* ---- Pools and states over the same memory --------------------------------------------------- */
 
 static mst_access *aliased_writer(const mst_access *self, mst_end end, const mst_part **part)
 {
-    if (!touches_aliased(self->flow, end))
+    if (!mst_flow_is_aliased(self->flow, end))
         return NULL;
     MST_LIST_EACH (node, &self->tiers->accesses) {
         mst_access *other = access_of(node);
         if (other != self && other->writing &&
-            (*part = overwritten_part(other->flow, self->flow, end)))
+            (*part = mst_flow_part_overwritten(other->flow, self->flow, end)))
             return other;
     }
     return NULL;
@@ -142,21 +69,60 @@ static void tear(mst_access *self, const mst_part *part, size_t block)
     self->torn_block = block;
 }
 
+/* A lock that forbids the flow to use one of its ends. */
+static const mst_state_lock *state_in_the_way(const mst_access *self, mst_end end,
+                                              const mst_part **part)
+{
+    MST_LIST_EACH (node, &self->tiers->state_locks) {
+        const mst_state_lock *lock = MST_OWNER(node, mst_state_lock, node);
+        if ((lock->writes || end == MST_TO) &&
+            (*part = mst_flow_part_meeting(self->flow, end, lock->memory)))
+            return lock;
+    }
+    return NULL;
+}
+
 static void look_for_aliased_writer(mst_access *self)
 {
     const mst_part *part;
-    if (aliased_writer(self, MST_FROM, &part))
+    if (aliased_writer(self, MST_FROM, &part) || state_in_the_way(self, MST_FROM, &part))
         tear(self, part, SIZE_MAX);
 }
 
 static void tear_aliased_reads(const mst_access *self)
 {
-    if (!touches_aliased(self->flow, MST_TO))
+    if (!mst_flow_is_aliased(self->flow, MST_TO))
         return;
     MST_LIST_EACH (node, &self->tiers->accesses) {
         mst_access *other = access_of(node);
         if (other != self && other->reading)
-            tear(other, overwritten_part(self->flow, other->flow, MST_FROM), SIZE_MAX);
+            tear(other, mst_flow_part_overwritten(self->flow, other->flow, MST_FROM), SIZE_MAX);
+    }
+}
+
+muster_status mst_access_check_state(const mst_tiers *tiers, const mst_state_lock *lock,
+                                     mst_error *error)
+{
+    MST_LIST_EACH (node, &tiers->accesses) {
+        const mst_access *other = access_of(node);
+        const mst_part *part =
+            other->writing ? mst_flow_part_meeting(other->flow, MST_TO, lock->memory) : NULL;
+        if (part)
+            return mst_fail(error, MUSTER_ERR_BUSY,
+                            "state \"%s\": an unfinished operation writes its memory, as pool "
+                            "\"%s\": wait for that, or pass it as `after`",
+                            lock->state, part->run[MST_TO].pool);
+    }
+    return mst_state_lock_check(lock, &tiers->state_locks, error);
+}
+
+void mst_access_lock_state(mst_tiers *tiers, mst_state_lock *lock)
+{
+    mst_list_append(&tiers->state_locks, &lock->node);
+    MST_LIST_EACH (node, &tiers->accesses) {
+        mst_access *other = access_of(node);
+        if (lock->writes && other->reading)
+            tear(other, mst_flow_part_meeting(other->flow, MST_FROM, lock->memory), SIZE_MAX);
     }
 }
 
@@ -188,6 +154,9 @@ static muster_status follow(mst_access *self, mst_access *earlier, const mst_err
 static muster_status take_lock(mst_access *self, mst_error *error)
 {
     const mst_part *part;
+    const mst_state_lock *held = state_in_the_way(self, MST_TO, &part);
+    if (held)
+        return mst_state_lock_refuse(held, "pool", part->run[MST_TO].pool, error);
     mst_access *earlier = aliased_writer(self, MST_TO, &part);
     if (earlier) {
         mst_error_set(error, MUSTER_ERR_BUSY, "a later write to pool \"%s\" has taken its memory",
@@ -280,8 +249,8 @@ static muster_status check_read(mst_access *self, mst_error *error)
     const mst_run *run = &self->torn->run[MST_FROM];
     if (self->torn_block >= run->count)
         return mst_fail(error, MUSTER_ERR_BUSY,
-                        "pool \"%s\": its memory was written through another pool while it was "
-                        "being read",
+                        "pool \"%s\": its memory was written through another pool or a state while "
+                        "it was being read",
                         run->pool);
     return mst_fail(error, MUSTER_ERR_BUSY,
                     "pool \"%s\": block %" PRIu64 " was written by another operation while it was "

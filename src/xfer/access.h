@@ -8,6 +8,7 @@
 #ifndef MST_XFER_ACCESS_H
 #define MST_XFER_ACCESS_H
 
+#include "xfer/state_lock.h"
 #include "xfer/write_lock.h"
 
 /* A zeroed access has ended. */
@@ -25,7 +26,7 @@ typedef struct mst_access {
     mst_list waiters, waiting; /* those that wait for its write to end; and its own wait */
     mst_timer retry;
     const mst_part *torn; /* a part that was written under the read, if one is known to be */
-    size_t torn_block;    /* in its run; the run's count if the write came through another pool */
+    size_t torn_block;    /* in its run; SIZE_MAX if the write came through an alias */
 } mst_access;
 
 void mst_access_init(mst_access *access, mst_tiers *tiers, mst_flow *flow, mst_task *wake);
@@ -50,8 +51,10 @@ void mst_access_release_landed(mst_access *access);
 /* Once nothing writes for it any more. Its pools are not idle until then. */
 void mst_access_end(mst_access *access);
 
-/* Whether a source has a pool over it that its versions know nothing of. Only its owner can then
- * tell whether it was written. */
-bool mst_flow_reads_aliased(const mst_flow *flow);
+/* A state's lock is refused while blocks under it are being written. One that writes fails the
+ * reads of them that are under way. To let it go, remove its node. */
+muster_status mst_access_check_state(const mst_tiers *tiers, const mst_state_lock *lock,
+                                     mst_error *error);
+void mst_access_lock_state(mst_tiers *tiers, mst_state_lock *lock);
 
 #endif

@@ -5,6 +5,7 @@
  * has not freed it, so the owner vouches for it before the first byte and after the last. */
 #include "net/mapping.h"
 #include "peer/client/pull.h"
+#include "xfer/aliases.h"
 
 /* The first is the page of the export's word, and the others are pools. */
 static mst_mapping **mappings_of(const mst_pull *pull, size_t *count)
@@ -135,7 +136,8 @@ static muster_status begin(mst_pull *pull, mst_error *error)
         MST_TRY(bind_source(pull, part, mapping, error));
     }
     pull->importing.wake = &pull->task;
-    pull->owner_checks = !pull->pipeline.on_host[MST_FROM] || mst_flow_reads_aliased(pull->flow);
+    pull->owner_checks =
+        !pull->pipeline.on_host[MST_FROM] || mst_flow_is_aliased(pull->flow, MST_FROM);
     pull->may_move =
         !pull->handle.layered && !pull->owner_checks && mst_conn_reach(pull->port.conn)->answered;
     if (!pull->may_move)
@@ -177,9 +179,9 @@ static muster_status confirm(mst_pull *pull, mst_error *error)
             return pool_gone(&pull->flow->parts[i], error);
     if (pull->owner_checks)
         mst_pull_ask(pull);
-    else if (mst_flow_reads_aliased(pull->flow))
+    else if (mst_flow_is_aliased(pull->flow, MST_FROM))
         return mst_fail(error, MUSTER_ERR_BUSY,
-                        "another pool was laid over the source while it was being read");
+                        "a pool or state was laid over the source while it was being read");
     return MUSTER_OK;
 }
 
