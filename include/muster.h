@@ -407,7 +407,8 @@ muster_status muster_allgather(muster_group *group, const void *mine, void *all,
 /* Driven mode: rank 0 calls muster_drive, and from then on its collective calls run on every rank.
  * The others call muster_serve: OK once rank 0 has destroyed the group, PENDING if the time ran
  * out. A driver without pools of its own only directs: it is left out of cards, routes and keys.
- * What needs each rank's own say (streams, layers, PER_RANK, muster_allgather) is INVALID. */
+ * MUSTER_STREAM takes only the default stream, for which each rank that uses CUDA waits. What else
+ * needs each rank's own say (layers, PER_RANK, muster_allgather) is INVALID. */
 muster_status muster_drive(muster_group *group);
 muster_status muster_serve(muster_group *group, int64_t timeout_ms);
 

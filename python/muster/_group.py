@@ -16,7 +16,7 @@ from ._pool import Blocks, Named, Pool, pack_blocks
 from ._request import Request
 from ._state import State
 from ._store import Store
-from ._streams import Current, address_of
+from ._streams import DEFAULT, Current, address_of
 from ._values import fetch_text, milliseconds, only_timeout, set_fields, text
 from ._watcher import Watcher
 from .errors import Error, InvalidError, PendingError
@@ -132,10 +132,10 @@ class Group(Closing):
         options: Options,
         result: Callable[[ctypes.c_void_p], T],
         counts: Sequence[int] = (),
-        ours: Iterable[Blocks] = (),
+        ours: Iterable[Blocks] | None = None,
     ) -> Request[T]:
         """A transfer leaves the CPU's caches cold, so each line here costs the next one dearly."""
-        current = self._current(ours, options)
+        current = None if ours is None else self._current(ours, options)
         if current and (stream := current.stream()) is not None:
             options = {**options, "stream": stream}
         native = _as_struct(options) if options else None
@@ -157,8 +157,10 @@ class Group(Closing):
 
     def _current(self, ours: Iterable[Blocks], options: Options) -> Current | None:
         """Work on a GPU's tensors goes behind the current stream, as PyTorch's own does."""
-        if self._driven or "stream" in options:
+        if "stream" in options:
             return None
+        if self._driven:  # of the other ranks' streams, a driver can name only the default
+            return Current({lambda: DEFAULT})
         sources = set()
         for blocks in ours:
             pool = self._pools.get(blocks.pool)
@@ -237,7 +239,7 @@ class Group(Closing):
                 raise InvalidError(f'pool "{blocks.pool}": {count} keys for {blocks.count} blocks')
             keyed.keys, keyed.blocks = packed, blocks._as_struct()
             items.append(blocks)
-        ours = items if call in (c.put, c.get) else []
+        ours = items if call in (c.put, c.get) else None
         name = store if isinstance(store, str) else store.name
         counts = [each.count for each in items]
         return self._submit(call, (text(name), native, len(lists)), options, _nothing, counts, ours)

@@ -44,7 +44,8 @@ static muster_status submit(muster_group *group, mst_call *call, const muster_op
     mst_error refusal;
     muster_status copied = copy_arguments(group, call, given, &options, &refusal), status;
     mst_loop_enter(group->context->loop);
-    if (copied == MUSTER_OK && (copied = mst_driven_check(group, call, &refusal)))
+    if (copied == MUSTER_OK &&
+        (copied = mst_driven_check(group, call, options.cuda_stream, &refusal)))
         mst_call_spoil(call);
     if (group->driven.role == MST_FOLLOWER) {
         mst_call_free(call);

@@ -38,6 +38,16 @@ muster_status mst_tiers_gpu(mst_tiers *tiers, mst_gpu **gpu, mst_error *error)
     return status;
 }
 
+bool mst_tiers_may_use_gpus(mst_tiers *tiers)
+{
+    mst_gpu *gpu = tiers->gpu;
+    mst_error ignored;
+    if (!gpu && (tiers->lacks_gpus || !mst_cuda_is_loaded(tiers->settings->cuda_library)))
+        return false;
+    tiers->lacks_gpus = mst_tiers_gpu(tiers, &gpu, &ignored) == MUSTER_ERR_UNSUPPORTED;
+    return !tiers->lacks_gpus;
+}
+
 typedef struct memory_range {
     void *memory;
     size_t size;

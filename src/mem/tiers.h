@@ -23,6 +23,7 @@ typedef struct mst_tiers {
     pthread_mutex_t lock;   /* for loading CUDA */
     _Atomic(mst_gpu *) gpu; /* NULL until it is needed */
     _Atomic int home;       /* the first GPU with a pool, through which memory is pinned; or -1 */
+    bool lacks_gpus;        /* CUDA is loaded, but of no use */
     mst_importer importer;
 } mst_tiers;
 
@@ -32,6 +33,9 @@ void mst_tiers_free(mst_tiers *tiers); /* outside the loop, once the pools are g
 
 /* From anywhere. Loads CUDA, unless it is loaded. */
 muster_status mst_tiers_gpu(mst_tiers *tiers, mst_gpu **gpu, mst_error *error);
+
+/* Inside the loop. Whether a GPU may be at work for the process, with or without a pool on it. */
+bool mst_tiers_may_use_gpus(mst_tiers *tiers);
 
 /* Outside the loop, for each pool on a GPU. The first pins the staging, and the first on each
  * device loads the kernel. */

@@ -36,11 +36,13 @@ muster_status mst_driven_drive(muster_group *group, mst_error *error)
     return MUSTER_OK;
 }
 
-muster_status mst_driven_check(const muster_group *group, const mst_call *call, mst_error *error)
+muster_status mst_driven_check(const muster_group *group, const mst_call *call, const void *stream,
+                               mst_error *error)
 {
     const char *what = call->kind == MST_CALL_ALLGATHER ? "muster_allgather"
                        : call->flags & MUSTER_LAYERED   ? "MUSTER_LAYERED"
-                       : call->flags & MUSTER_STREAM    ? "MUSTER_STREAM"
+                       : (uintptr_t)stream > MST_CUDA_LEGACY_STREAM
+                           ? "a stream other than the default"
                        : call->flags & MUSTER_PEER_RANK ? "MUSTER_PEER_RANK"
                        : call->flags & MUSTER_PER_RANK  ? "MUSTER_PER_RANK"
                                                         : NULL;

@@ -11,6 +11,7 @@ muster_status mst_driven_drive(muster_group *group, mst_error *error);
 muster_status mst_driven_serve(muster_group *group, mst_time deadline, mst_error *error);
 
 /* INVALID for a call that a driver cannot make for all. */
-muster_status mst_driven_check(const muster_group *group, const mst_call *call, mst_error *error);
+muster_status mst_driven_check(const muster_group *group, const mst_call *call, const void *stream,
+                               mst_error *error);
 
 #endif

@@ -145,9 +145,13 @@ static muster_status prepare(mst_op *op, const muster_options *options, mst_erro
 {
     if (op->class->prepare)
         MST_TRY(op->class->prepare(op, error));
-    if (options && options->flags & MUSTER_STREAM)
-        MST_TRY(mst_stream_waits_gate(op, options->cuda_stream, error));
-    return MUSTER_OK;
+    if (!(op->call.flags & MUSTER_STREAM))
+        return MUSTER_OK;
+    /* A driver asks for the default streams without knowing which ranks have any. */
+    if (op->group->driven.role != MST_UNDRIVEN &&
+        !(mst_op_acts(op) && mst_tiers_may_use_gpus(&op->group->context->tiers)))
+        return MUSTER_OK;
+    return mst_stream_waits_gate(op, options ? options->cuda_stream : NULL, error);
 }
 
 static void open_gates(mst_op *op, const muster_options *options)

@@ -152,7 +152,9 @@ static void what_needs_each_ranks_say_is_refused(void)
           OPTIONS(.flags = MUSTER_PER_RANK));
     fails(MUSTER_ERR_INVALID, why, muster_copy, team->group, NULL, 0,
           OPTIONS(.flags = MUSTER_LAYERED));
-    succeeds(muster_copy, team->group, NULL, 0, NULL);
+    fails(MUSTER_ERR_INVALID, why, muster_copy, team->group, NULL, 0,
+          OPTIONS(.flags = MUSTER_STREAM, .cuda_stream = &value));
+    succeeds(muster_copy, team->group, NULL, 0, OPTIONS(.flags = MUSTER_STREAM));
     muster_group_destroy(team->group);
 }
 

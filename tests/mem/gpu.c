@@ -377,6 +377,48 @@ static void a_default_stream_is_that_of_the_gpu_that_writes_the_pool(void)
     }
 }
 
+/* Only the second rank has a late kernel. It serves between the steps of its own work. */
+static void each_rank_of_a_driven_group_waits_for_its_default_stream(void)
+{
+    side *team = start("13.0");
+    late_write *self = start_late_write(team, ON_GPU, NULL);
+    if (team->rank == 1) {
+        queue_late_write(self);
+        expect_status(muster_serve(team->group, 0), MUSTER_PENDING);
+    }
+    job_sync();
+    if (team->rank == 0) {
+        expect_ok(muster_drive(team->group));
+        submit_copy(self, 0);
+        expect_status(muster_wait(self->request, 50), MUSTER_PENDING);
+    }
+    job_sync();
+    self->go = true;
+    if (team->rank == 0)
+        expect_good(self->request);
+    job_sync();
+    if (team->rank == 1)
+        expect(cache_has_block(tiered_read(&self->copy), 2, self->results.image.salt, 1));
+}
+
+/* As a worker's pinned tensors may be written by a GPU on which it has no pool. */
+static void a_driven_rank_without_gpu_pools_waits_too(void)
+{
+    side *team = start("13.0");
+    PLAIN_CACHE(team, 1);
+    atomic_bool go = false;
+    muster_request *request;
+    char *results = gpu_allocate(1);
+    gpu_copy_when(NULL, &go, results, "", 1);
+    expect_ok(muster_drive(team->group));
+    expect_ok(
+        muster_copy(team->group, MOVE(KV(1), KV(2)), 1, OPTIONS(.flags = MUSTER_STREAM), &request));
+    expect_status(muster_wait(request, 20), MUSTER_PENDING);
+    go = true;
+    expect_good(request);
+    expect(!gpu.cuda.release(results));
+}
+
 static void *mark_all_layers(void *argument)
 {
     expect_ok(muster_layers_ready(((late_write *)argument)->request, UINT32_MAX, NULL));
@@ -600,6 +642,8 @@ const scene scenes[] = {
     SCENE(layers_follow_their_stream, 1, 0),
     SCENE(a_stream_that_never_gets_there_times_out, 1, 0),
     SCENE(a_default_stream_is_that_of_the_gpu_that_writes_the_pool, 1, NO_MPI),
+    SCENE(each_rank_of_a_driven_group_waits_for_its_default_stream, 2, FIXED | NO_MPI),
+    SCENE(a_driven_rank_without_gpu_pools_waits_too, 1, FIXED | FAULTS),
     SCENE(layers_follow_a_default_stream_from_any_thread, 1, NO_MPI),
     SCENE(a_stream_may_be_of_a_gpu_that_has_no_pool, 1, FAULTS),
     SCENE(a_default_stream_makes_no_context_and_waits_for_no_bystander, 1, FAULTS),

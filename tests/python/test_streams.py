@@ -108,6 +108,14 @@ def test_a_state_follows_the_streams_of_its_tensors(worker, group, cuda, asked):
     assert asked == [None, 7, 0, None]
 
 
+def test_a_driver_has_each_rank_follow_its_default_stream(worker, group, cuda, asked):
+    (pool,) = pools_on(worker, None)
+    group.drive()
+    group.copy((pool[0], pool[1])).wait()
+    group.copy((pool[0], pool[1]), stream=None).wait()
+    assert asked == [0, None]
+
+
 def test_default_streams_of_several_gpus_are_one_handle(worker, group, cuda, asked):
     one, other = pools_on(worker, lambda: Stream(0, 0), lambda: Stream(1, 0))
     group.copy((one[0], other[0])).wait()

@@ -1,6 +1,7 @@
 #include "mem/cuda/cuda.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 #include "config.h"
@@ -107,6 +108,18 @@ muster_status mst_cuda_load(mst_cuda *cuda, const char *path, mst_error *error)
         return mst_fail(error, MUSTER_ERR_UNSUPPORTED, "cannot load MUSTER_CUDA_LIBRARY: %s",
                         dlerror());
     return adopt(cuda, library, path, error);
+}
+
+static int is_cuda(struct dl_phdr_info *library, size_t size, void *path)
+{
+    (void)size;
+    return strstr(library->dlpi_name, "/libcuda.so") ||
+           (path && strcmp(library->dlpi_name, path) == 0);
+}
+
+bool mst_cuda_is_loaded(const char *path)
+{
+    return dl_iterate_phdr(is_cuda, (void *)path);
 }
 
 muster_status mst_cuda_check(const mst_cuda *cuda, mst_cuda_result result, const char *step,

@@ -23,6 +23,9 @@ typedef struct mst_cuda {
  * that works with the driver. UNSUPPORTED if there is none, or no GPU. It is never unloaded. */
 muster_status mst_cuda_load(mst_cuda *cuda, const char *path, mst_error *error);
 
+/* Whether the process has loaded CUDA's driver, or `path`. Without that, no GPU works for it. */
+bool mst_cuda_is_loaded(const char *path);
+
 /* OK; or RESOURCE or DEVICE, as "CUDA cannot `step`: why". The runtime then forgets the failure,
  * which the application would otherwise take for one of its own. */
 muster_status mst_cuda_check(const mst_cuda *cuda, mst_cuda_result result, const char *step,
