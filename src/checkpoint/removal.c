@@ -1,8 +1,10 @@
 #include "checkpoint/removal.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "checkpoint/survey.h"
+#include "store/conditional.h"
 #include "store/upload.h"
 
 typedef struct sweep {
@@ -148,7 +150,9 @@ muster_status mst_remove_replaced(mst_files *files, const char *folder, const ch
 /* ---- Folders --------------------------------------------------------------------------------- */
 
 /* `except` is a save to leave alone, or "". */
-static muster_status sweep_folder(sweep how, const char *except, mst_error *error)
+static muster_status each_save(sweep how, const char *except,
+                               muster_status (*visit)(sweep *self, mst_error *error),
+                               mst_error *error)
 {
     mst_buffer listing = {0};
     muster_status status = list(how.files, how.folder, &listing, error);
@@ -158,12 +162,36 @@ static muster_status sweep_folder(sweep how, const char *except, mst_error *erro
         sweep self = how;
         self.save = entry.name;
         if (entry.folder && mst_is_save_name(entry.name) && strcmp(entry.name, except) != 0)
-            status = end_sweep(&self, remove_if_dead(&self, error));
+            status = end_sweep(&self, visit(&self, error));
     }
     mst_buffer_free(&listing);
     return status;
 }
 
+/* Another user's save may be closed to us. */
+static muster_status remove_temp(sweep *self, mst_error *error)
+{
+    muster_status status = mst_file_call_run(mst_file_call_create(self->files, MST_FILE_REMOVE,
+                                                                  "%s/%s/" MST_MANIFEST_TEMP,
+                                                                  self->folder, self->save),
+                                             NULL, error);
+    return status == MUSTER_ERR_DENIED ? MUSTER_OK : status;
+}
+
+muster_status mst_overtake_saves(mst_files *files, const char *folder, const char *save,
+                                 mst_error *error)
+{
+    return mst_files_on_s3(files)
+               ? MUSTER_OK
+               : each_save((sweep){files, .folder = folder}, save, remove_temp, error);
+}
+
+static mst_file_call *make_retraction(const char *path, void *files)
+{
+    return mst_file_call_create(files, MST_FILE_RETRACT, "%s", path);
+}
+
+/* A save that replaces the manifest meanwhile counts as having come after the removal. */
 muster_status mst_remove_checkpoint(mst_files *files, const char *name, mst_error *error)
 {
     char folder[MST_NAME_ROOM];
@@ -174,10 +202,14 @@ muster_status mst_remove_checkpoint(mst_files *files, const char *name, mst_erro
         return mst_fail(error, status, "there is no checkpoint \"%s\"", name);
     if (status != MUSTER_OK && status != MUSTER_ERR_CORRUPT)
         return status;
-    MST_TRY(mst_file_call_run(
-        mst_file_call_create(files, MST_FILE_RETRACT, "%s/" MST_MANIFEST, folder), NULL, error));
+    char path[MST_NAME_ROOM + sizeof MST_MANIFEST];
+    snprintf(path, sizeof path, "%s/" MST_MANIFEST, folder);
+    status = mst_files_change(files, path, make_retraction, files, error);
+    if (status != MUSTER_OK && status != MUSTER_ERR_BUSY)
+        return status;
     mst_pruning pruning = {.grace_ms = MST_GRACE_MS};
-    return sweep_folder((sweep){files, folder, .pruning = &pruning, .once_named = true}, "", error);
+    return each_save((sweep){files, folder, .pruning = &pruning, .once_named = true}, "",
+                     remove_if_dead, error);
 }
 
 static muster_status prune_folder(mst_files *files, const char *folder, mst_pruning *pruning,
@@ -189,7 +221,7 @@ static muster_status prune_folder(mst_files *files, const char *folder, mst_prun
         return MUSTER_OK;
     if (status != MUSTER_OK && status != MUSTER_ERR_NOT_FOUND)
         return status;
-    return sweep_folder((sweep){files, folder, .pruning = pruning}, head.save, error);
+    return each_save((sweep){files, folder, .pruning = pruning}, head.save, remove_if_dead, error);
 }
 
 muster_status mst_prune(mst_files *files, mst_pruning *pruning, mst_error *error)

@@ -28,6 +28,12 @@ muster_status mst_discard_save(mst_files *files, const char *folder, const char 
 muster_status mst_remove_replaced(mst_files *files, const char *folder, const char *save,
                                   mst_error *error);
 
+/* Before a save writes its manifest. In a directory, another save of that name may be stalled in
+ * the rename of its own, and have been given up. That rename now fails, and a save that is still
+ * running makes it again. */
+muster_status mst_overtake_saves(mst_files *files, const char *folder, const char *save,
+                                 mst_error *error);
+
 muster_status mst_remove_checkpoint(mst_files *files, const char *name, mst_error *error);
 muster_status mst_prune(mst_files *files, mst_pruning *pruning, mst_error *error);
 

@@ -9,7 +9,12 @@
 #include "checkpoint/lines.h"
 #include "checkpoint/removal.h"
 #include "checkpoint/survey.h"
+#include "store/conditional.h"
 #include "store/upload.h"
+
+enum {
+    MANIFEST_TRIES = 64 /* each that fails has lost to another save of the same name */
+};
 
 static mst_saving *self_of(mst_store_job *job)
 {
@@ -225,18 +230,30 @@ static bool has_surely_failed(mst_saving *saving)
                : strcmp(head.save, saving->save) != 0;
 }
 
-static muster_status write_manifest(commit *self, mst_error *error)
+static mst_file_call *make_replacement(const char *path, void *user)
 {
+    const commit *self = user;
     mst_saving *saving = self->saving;
     char temp[MST_NAME_ROOM + MST_SAVE_ROOM + sizeof MST_MANIFEST_TEMP];
     snprintf(temp, sizeof temp, "%s/%s/" MST_MANIFEST_TEMP, saving->folder, saving->save);
-    mst_file_call *call = mst_file_call_create(&saving->job.files, MST_FILE_REPLACE,
-                                               "%s/" MST_MANIFEST, saving->folder);
+    mst_file_call *call = mst_file_call_create(&saving->job.files, MST_FILE_REPLACE, "%s", path);
     if (call)
         mst_put_manifest(&call->own, self->manifest.head,
                          mst_reader_of(self->body.data, self->body.size));
     saving->may_be_named = true;
-    muster_status status = mst_file_call_run(mst_file_call_with(call, temp), NULL, error);
+    return mst_file_call_with(call, temp);
+}
+
+/* BUSY if another writer has come between. */
+static muster_status write_manifest(commit *self, mst_error *error)
+{
+    mst_saving *saving = self->saving;
+    MST_TRY(check_mark(saving, error));
+    MST_TRY(check_files(self, error));
+    char path[MST_NAME_ROOM + sizeof MST_MANIFEST];
+    snprintf(path, sizeof path, "%s/" MST_MANIFEST, saving->folder);
+    muster_status status =
+        mst_files_change(&saving->job.files, path, make_replacement, self, error);
     if (status != MUSTER_OK && status != MUSTER_ERR_CANCELED && has_surely_failed(saving))
         saving->may_be_named = false;
     return status;
@@ -255,10 +272,12 @@ static muster_status publish(commit *self, mst_error *error)
         return mst_error_within(error, "the format cannot describe these states");
     }
     MST_TRY(take_number(self, error));
-    MST_TRY(check_mark(self->saving, error));
-    MST_TRY(check_files(self, error));
-    MST_TRY(write_manifest(self, error));
-    return check_mark(self->saving, error);
+    mst_saving *saving = self->saving;
+    MST_TRY(mst_overtake_saves(&saving->job.files, saving->folder, saving->save, error));
+    muster_status status = MUSTER_ERR_BUSY;
+    for (int tries = 0; status == MUSTER_ERR_BUSY && tries < MANIFEST_TRIES; tries++)
+        status = write_manifest(self, error);
+    return status ? status : check_mark(saving, error);
 }
 
 muster_status mst_saving_commit(mst_store_job *job, mst_error *error)

@@ -15,7 +15,8 @@ typedef enum mst_file_action {
     /* The rest change the store. */
     MST_FILE_MARK,    /* makes an empty file and its folders, or sets its time to now */
     MST_FILE_WRITE,   /* a whole file, in a folder that is there */
-    MST_FILE_REPLACE, /* the same, whole or not at all; in a directory by way of `temp` */
+    MST_FILE_REPLACE, /* the same, whole or not at all; in a directory by way of `temp`,
+                       * and BUSY if that is removed meanwhile */
     MST_FILE_BEGIN,   /* a file of `offset` bytes that comes in parts; the receipt is its upload */
     MST_FILE_PART,
     MST_FILE_COMPLETE, /* on S3, what is written is the list of the parts' receipts */
@@ -35,13 +36,17 @@ typedef struct mst_file_request {
     const char *upload;
     uint32_t part; /* from 1 */
 
+    /* Optional, for a replacement or retraction on S3: the receipt of a read, or "" for a file that
+     * is absent. If the file is otherwise by then, the request is BUSY. */
+    char *expected;
+
     /* Optional: the sizes of the pieces of a read. A directory hashes each while it is in the
      * cache, puts that in place of its size, and sets `hashed`. */
     uint64_t *pieces;
     bool hashed;
 
     uint64_t moved; /* by a read */
-    char *receipt;  /* from S3; the request's owner frees it */
+    char *receipt;  /* from S3; the request's owner frees it, and `expected` */
 } mst_file_request;
 
 static inline mst_file_request *mst_file_request_of(const mst_store_request *request)

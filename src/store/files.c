@@ -29,6 +29,7 @@ static void destroy(mst_file_call *self)
 {
     mst_store_request_free(&self->request.base);
     free(self->request.receipt);
+    free(self->request.expected);
     mst_buffer_free(&self->own);
     mst_buffer_free(&self->runs);
     mst_buffer_free(&self->pieces);

@@ -21,6 +21,13 @@ static atomic_int held_at = -1, held; /* the action that waits, and how many hav
 static atomic_int part_ms;
 static atomic_bool is_abandoned; /* the request that is held */
 
+static _Atomic enum {
+    RENAMES_PASS,
+    NEXT_RENAME_STALLS,
+    RENAME_STALLED,
+    RENAME_GOES_ON
+} renaming;
+
 static void take_step(void)
 {
     if (steps_to_live && --steps_to_live == 0)
@@ -99,9 +106,16 @@ void __wrap_mst_checkpoint_op_renew(mst_op *op)
 
 int __wrap_rename(const char *from, const char *to)
 {
+    bool stalls = renaming == NEXT_RENAME_STALLS;
+    if (stalls) {
+        renaming = RENAME_STALLED;
+        eventually(renaming == RENAME_GOES_ON);
+    }
     take_step();
     int result = __real_rename(from, to);
     take_step();
+    if (stalls)
+        renaming = RENAMES_PASS;
     return result;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -367,6 +381,32 @@ static void a_save_that_is_canceled_on_a_stalled_disk_replaces_nothing(void)
     expect(state_holds(&theirs, 1));
 }
 
+/* A save that is still running then ends last. One that was canceled must not take effect. */
+static void a_rename_that_stalls_undoes_no_later_save(void)
+{
+    side *one = open_side("one", 0, 1), *other = open_side("other", 0, 1);
+    test_state early = STATE(one, "s", 1, {.name = "x"}),
+               late = STATE(other, "s", 2, {.name = "x"});
+    for (int canceled = 0; canceled < 2; canceled++) {
+        muster_request *request;
+        state_fill(&early, 1);
+        renaming = NEXT_RENAME_STALLS;
+        expect_ok(muster_save(one->group, "s", "a", &WHOLE("s"), 1, NULL, 0, NULL, &request));
+        eventually(renaming == RENAME_STALLED);
+        if (canceled)
+            muster_request_free(request);
+        state_fill(&late, 2);
+        saves(other, "a", "s");
+        renaming = RENAME_GOES_ON;
+        eventually(renaming == RENAMES_PASS);
+        if (!canceled)
+            expect_good(request);
+        state_fill(&late, 3);
+        loads(other, "a", "s");
+        expect(state_holds(&late, canceled ? 2 : 1));
+    }
+}
+
 static void two_jobs_may_save_under_one_name(void)
 {
     side *jobs[] = {open_side("a", 0, 2), open_side("b", 1, 2)};
@@ -511,6 +551,7 @@ const scene scenes[] = {
     SCENE(a_name_keeps_its_old_contents_until_the_new_are_whole, 1, FIXED),
     SCENE(a_link_to_a_checkpoint_loads_but_is_never_changed, 1, FIXED),
     SCENE(a_save_that_is_canceled_on_a_stalled_disk_replaces_nothing, 1, FIXED),
+    SCENE(a_rename_that_stalls_undoes_no_later_save, 1, FIXED),
     SCENE(two_jobs_may_save_under_one_name, 2, FIXED),
     SCENE(pruning_spares_a_save_that_has_only_made_its_folder, 1, FIXED),
     SCENE(ranks_that_see_different_directories_save_nothing, 2, FIXED),

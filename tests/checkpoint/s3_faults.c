@@ -66,6 +66,54 @@ static void a_save_that_fails_aborts_its_upload_and_harms_nothing(void)
     expect(state_holds(&state, 1));
 }
 
+static void save_again_and_catch_up(const side *alone, const char *name)
+{
+    expect(bucket_faults_left() == 0);
+    state_fill(&state, 3);
+    saves(alone, name, "s");
+    bucket_catch_up();
+    state_fill(&state, 4);
+    loads(alone, name, "s");
+    expect(state_holds(&state, 3));
+}
+
+/* The late request's second try succeeds. Its files are gone by the time that the first arrives. */
+static void a_manifest_that_arrives_late_undoes_no_later_save(void)
+{
+    side *alone = start("");
+    static const char *const names[] = {"old", "new"};
+    for (size_t i = 0; i < MST_COUNT(names); i++) {
+        bucket_fail(BUCKET_IS_LATE, job_text("PUT /b/p/%s/muster.jsonl", names[i]), 1);
+        saves(alone, names[i], "s");
+        save_again_and_catch_up(alone, names[i]);
+    }
+}
+
+static void a_removal_that_arrives_late_removes_no_later_save(void)
+{
+    side *alone = start("");
+    bucket_fail(BUCKET_IS_LATE, "DELETE /b/p/old/muster.jsonl", 1);
+    expect_ok(muster_checkpoint_remove(alone->worker, "s", "old", NULL));
+    expect(!*names_in(alone));
+    save_again_and_catch_up(alone, "old");
+}
+
+static void a_server_that_takes_no_conditions_serves_too(void)
+{
+    static const int codes[] = {400, 412, 501};
+    side *alone = start("");
+    for (size_t i = 0; i < MST_COUNT(codes); i++) {
+        bucket_files.condition_refusal = codes[i];
+        state_fill(&state, 10 + i);
+        saves(alone, "old", "s");
+        saves(alone, "new", "s");
+        expect_ok(muster_checkpoint_remove(alone->worker, "s", "new", NULL));
+        state_fill(&state, 2);
+        loads(alone, NULL, "s");
+        expect(state_holds(&state, 10 + i) && strcmp(names_in(alone), "old|") == 0);
+    }
+}
+
 static void prune_aborts_the_uploads_that_a_save_could_not(void)
 {
     side *alone = start("attempts=1");
@@ -97,6 +145,9 @@ static void a_load_that_fails_says_why(void)
 const scene scenes[] = {
     SCENE(a_failure_that_may_pass_is_tried_again, 1, FIXED | NO_MPI),
     SCENE(a_save_that_fails_aborts_its_upload_and_harms_nothing, 1, FIXED | NO_MPI),
+    SCENE(a_manifest_that_arrives_late_undoes_no_later_save, 1, FIXED | NO_MPI),
+    SCENE(a_removal_that_arrives_late_removes_no_later_save, 1, FIXED | NO_MPI),
+    SCENE(a_server_that_takes_no_conditions_serves_too, 1, FIXED | NO_MPI),
     SCENE(prune_aborts_the_uploads_that_a_save_could_not, 1, FIXED | NO_MPI),
     SCENE(a_load_that_fails_says_why, 1, FIXED | NO_MPI),
     {0},

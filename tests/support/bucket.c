@@ -35,6 +35,8 @@ typedef struct exchange {
     mst_buffer body, reply;
 } exchange;
 
+static exchange late;
+
 void bucket_fail(bucket_fault fault, const char *words, int count)
 {
     pthread_mutex_lock(&lock);
@@ -148,6 +150,21 @@ static void delegate(exchange *self)
     mst_buffer_free(&body);
 }
 
+static void put_off(exchange *self)
+{
+    mst_buffer_free(&late.body);
+    late = *self;
+    late.reply = self->body = (mst_buffer){0};
+}
+
+void bucket_catch_up(void)
+{
+    pthread_mutex_lock(&lock);
+    (bucket.serve ? delegate : obey)(&late);
+    mst_buffer_free(&late.reply);
+    pthread_mutex_unlock(&lock);
+}
+
 static bool matches(const char *head, const char *words)
 {
     return *words == '*' ? strstr(head, words + 1) != NULL : !strncmp(head, words, strlen(words));
@@ -170,12 +187,14 @@ static bucket_fault decide(exchange *self)
         answer(self, 200, "<html>", 6);
     else if (!fault || fault == BUCKET_CUTS_SHORT)
         (bucket.serve ? delegate : obey)(self);
+    else if (fault == BUCKET_IS_LATE)
+        put_off(self);
     pthread_mutex_unlock(&lock);
     job_nap(bucket.delay_ms);
     pthread_mutex_lock(&lock);
     in_hand--;
     pthread_mutex_unlock(&lock);
-    return fault;
+    return fault == BUCKET_IS_LATE ? BUCKET_HANGS_UP : fault;
 }
 
 static void *serve(void *argument)

@@ -18,7 +18,8 @@ typedef enum bucket_fault {
     BUCKET_CUTS_SHORT = 1, /* half of the body, and then it hangs up */
     BUCKET_HANGS_UP = 2,
     BUCKET_IS_SILENT = 3,
-    BUCKET_IS_A_WEB_SERVER = 4
+    BUCKET_IS_A_WEB_SERVER = 4,
+    BUCKET_IS_LATE = 5 /* it hangs up, and keeps the request for bucket_catch_up */
 } bucket_fault;
 
 extern struct bucket {
@@ -41,5 +42,7 @@ void bucket_start(void);
  * star, the words may be anywhere in the request's head. */
 void bucket_fail(bucket_fault fault, const char *words, int count);
 int bucket_faults_left(void);
+
+void bucket_catch_up(void); /* carries out the last request that was late */
 
 #endif

@@ -1,14 +1,17 @@
 #include "support/bucket_files.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "store/query.h"
 #include "support/job.h"
+#include "util/hash.h"
 
 enum {
     FILES_MAX = 64,
     PARTS_MAX = 8,
-    KEY_ROOM = 512
+    KEY_ROOM = 512,
+    ETAG_ROOM = 20
 };
 
 struct bucket_files bucket_files;
@@ -111,10 +114,19 @@ static int go_on_with_upload(const char *head, const char *query, const mst_buff
     return 200;
 }
 
-static int get_range(const char *head, const mst_buffer *bytes, mst_buffer *headers,
+static void write_etag(char etag[ETAG_ROOM], const struct file *file)
+{
+    snprintf(etag, ETAG_ROOM, "\"%016" PRIx64 "\"",
+             mst_hash(file->parts->data, file->parts->size, 0));
+}
+
+static int get_range(const char *head, const struct file *file, mst_buffer *headers,
                      mst_buffer *body)
 {
-    char *dash;
+    const mst_buffer *bytes = file->parts;
+    char *dash, etag[ETAG_ROOM];
+    write_etag(etag, file);
+    mst_put_text(headers, "ETag: %s\r\n", etag);
     size_t first = strtoul(strstr(head, "bytes=") + 6, &dash, 10),
            last = strtoul(dash + 1, NULL, 10);
     if (first >= bytes->size)
@@ -123,6 +135,21 @@ static int get_range(const char *head, const mst_buffer *bytes, mst_buffer *head
     mst_put_text(headers, "Content-Range: bytes %zu-%zu/%zu\r\n", first, last, bytes->size);
     mst_put(body, bytes->data + first, last + 1 - first);
     return 206;
+}
+
+/* 0 if the request may go ahead. */
+static int check_condition(const char *head, const struct file *file)
+{
+    const char *match = strstr(head, "\nIf-Match: ");
+    if (!match && !strstr(head, "\nIf-None-Match: *\r"))
+        return 0;
+    if (bucket_files.condition_refusal)
+        return bucket_files.condition_refusal;
+    if (!file)
+        return match ? 404 : 0;
+    char etag[ETAG_ROOM];
+    write_etag(etag, file);
+    return match && strstr(match, etag) ? 0 : 412;
 }
 
 static int serve(const char *head, const mst_buffer *sent, mst_buffer *headers, mst_buffer *body)
@@ -143,7 +170,10 @@ static int serve(const char *head, const mst_buffer *sent, mst_buffer *headers, 
     if (query)
         return go_on_with_upload(head, query, sent, headers, body);
     if (*head == 'G')
-        return find(key) ? get_range(head, find(key)->parts, headers, body) : 404;
+        return find(key) ? get_range(head, find(key), headers, body) : 404;
+    int refusal = check_condition(head, find(key));
+    if (refusal)
+        return refusal;
     drop(find(key));
     if (*head == 'P')
         mst_put(add(key, false)->parts, sent->data, sent->size);

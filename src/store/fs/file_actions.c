@@ -215,7 +215,12 @@ static int replace(const mst_file_root *root, mst_file_request *request, char *p
     if (request->base.abandoned) /* a later save may have the name by now */
         return ECANCELED;
     join(temp, root, request->temp);
-    return rename(temp, path) == 0 ? sync_parent(root, path) : errno;
+    if (rename(temp, path) == 0)
+        return sync_parent(root, path);
+    if (errno != ENOENT)
+        return errno;
+    mst_store_request_fail(&request->base, MUSTER_ERR_BUSY, "another writer has removed %s", temp);
+    return 0;
 }
 
 /* A full disk shows at once, and parts that come in any order lie side by side. */

@@ -120,6 +120,11 @@ static void send_request(s3_call *self)
              first + request->room - 1);
     if (ranged)
         mst_headers_add(&headers, range);
+    char condition[sizeof "If-Match: " + MST_HTTP_ETAG_MAX];
+    if (file && file->expected) {
+        snprintf(condition, sizeof condition, "If-Match: %s", file->expected);
+        mst_headers_add(&headers, *file->expected ? condition : "If-None-Match: *");
+    }
     if (sends)
         mst_headers_add(&headers, "Content-Type: application/octet-stream");
     if (file)
@@ -364,6 +369,9 @@ static void take_refusal(s3_call *self, const char *reply)
         slow_down(self, refusal.words);
     } else if (status == MUSTER_ERR_IO && is_transient(http, refusal.code)) {
         try_again(self, refusal.words);
+    } else if (status == MUSTER_ERR_IO &&
+               mst_s3_refuses_condition(mst_file_request_of(self->request), http)) {
+        give_up(self, MUSTER_ERR_BUSY, false, refusal.words);
     } else {
         self->refusal = refusal;
         if (may_be_for_credentials(status, http, refusal.code))

@@ -158,6 +158,7 @@ static const char *read_range(mst_file_request *request, const mst_http_call *ca
         return "the answer is not the range that was asked for";
     request->moved = MST_MIN(call->sunk, request->base.room);
     request->base.size = call->length >= 0 ? (uint64_t)call->length : request->offset + call->sunk;
+    request->base.listing.failed |= *call->etag && !(request->receipt = strdup(call->etag));
     return NULL;
 }
 
@@ -184,6 +185,13 @@ bool mst_s3_file_succeeded(const mst_file_request *request, const mst_http_call 
         return false;
     return call->code == 200 || call->code == 204 ||
            (request->action == MST_FILE_READ && (call->code == 206 || call->code == 416));
+}
+
+/* 404 and 412 say that the file has changed. The others come from servers without conditions. */
+bool mst_s3_refuses_condition(const mst_file_request *request, long http)
+{
+    return request && request->expected &&
+           (http == 400 || http == 404 || http == 412 || http == 501);
 }
 
 /* An upload is gone once it is complete, and the first answer may have been lost. Whether the file

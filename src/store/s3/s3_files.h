@@ -21,4 +21,6 @@ const char *mst_s3_read_file_answer(mst_file_request *request, const char *prefi
 /* What a 404 for its file or upload means: OK, NOT_FOUND, or PENDING if it is a refusal. */
 muster_status mst_s3_file_absence(const mst_file_request *request, bool repeated);
 
+bool mst_s3_refuses_condition(const mst_file_request *request, long http); /* takes NULL */
+
 #endif
