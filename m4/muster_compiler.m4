@@ -2,6 +2,9 @@
 AC_DEFUN([MUSTER_COMPILER], [
   MUSTER_CFLAGS="-std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes"
   MUSTER_CFLAGS="$MUSTER_CFLAGS -Wmissing-prototypes -Wvla"
+  # The library's own functions are not exported, but only the linker knows that. This lets the
+  # compiler inline them.
+  MUSTER_CFLAGS="$MUSTER_CFLAGS -fno-semantic-interposition"
 
   AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
     [], [enable_werror=no])

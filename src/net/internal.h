@@ -67,6 +67,7 @@ struct mst_link {
     mst_address address;
     mst_get_rules gets;
     uint64_t regions_made;
+    uint64_t last_port; /* counts from a random start, far from other links' ids and from 0 */
     mst_poller poller;
     mst_watch watch;
     bool started, polling, shut;

@@ -31,9 +31,10 @@ void mst_port_listen(mst_port *port, const mst_port_ops *ops, mst_link *link)
     open_port(port, ops, link, NULL, mst_random());
 }
 
+/* Only its own connection reaches it, so its id need not be secret. */
 void mst_port_tie(mst_port *port, const mst_port_ops *ops, mst_conn *conn)
 {
-    open_port(port, ops, conn->link, conn, mst_random());
+    open_port(port, ops, conn->link, conn, ++conn->link->last_port);
 }
 
 void mst_port_dial(mst_port *port, uint64_t listener, const mst_error *absent, unsigned kind,

@@ -258,6 +258,7 @@ muster_status mst_link_create(mst_loop *loop, const mst_settings *settings, mst_
         return mst_no_memory(error);
     *link = (mst_link){.loop = loop,
                        .stats = stats,
+                       .last_port = mst_random() >> 2,
                        .address = {.id = mst_random(),
                                    .secret = mst_random(),
                                    .domain = mst_segment_domain(),

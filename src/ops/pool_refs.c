@@ -17,7 +17,7 @@ muster_status mst_pool_refs_take(mst_pool_refs *refs, const mst_op *op, size_t f
                                  mst_error *error)
 {
     size_t count = op->call.list_count / step;
-    if (count && !(refs->block_lists = calloc(count, sizeof *refs->block_lists)))
+    if (count && !(refs->block_lists = reallocarray(NULL, count, sizeof *refs->block_lists)))
         return mst_no_memory(error);
     for (size_t i = 0; i < count; i++) {
         const muster_blocks *blocks = &op->call.lists[first + i * step];

@@ -217,8 +217,8 @@ static muster_status plan(builder *self, mst_footprint *footprints, mst_error *e
 static muster_status build(builder *self, mst_error *error)
 {
     size_t moves = mst_call_moves(self->call), routed = 0;
-    self->destinations = calloc(moves, sizeof *self->destinations);
-    self->tokens = calloc(moves, sizeof *self->tokens);
+    self->destinations = reallocarray(NULL, moves, sizeof *self->destinations);
+    self->tokens = reallocarray(NULL, moves, sizeof *self->tokens);
     if (!self->destinations || !self->tokens)
         return mst_no_memory(error);
     for (size_t move = 0; move < moves; move++) {
@@ -234,7 +234,7 @@ static muster_status build(builder *self, mst_error *error)
     }
     MST_TRY(mst_runs_distinct(self->destinations, self->tokens, routed, error));
 
-    mst_footprint *footprints = calloc(self->parts + 1, sizeof *footprints);
+    mst_footprint *footprints = reallocarray(NULL, self->parts + 1, sizeof *footprints);
     muster_status status = footprints ? plan(self, footprints, error) : mst_no_memory(error);
     free(footprints);
     return status;

@@ -306,10 +306,10 @@ static mst_time spin_of(const mst_loop *loop, const driver *self)
     return self == &loop->thread && self->woken_from == sched_getcpu() ? 0 : self->spin;
 }
 
-/* One turn, and a sleep until `limit` at the latest if there has been nothing to do for a while. */
-static void drive(mst_loop *loop, driver *self, mst_time limit)
+/* One turn from `start`, which is now. Then a sleep until `limit` at the latest, if there has been
+ * nothing to do for a while. */
+static void drive(mst_loop *loop, driver *self, mst_time start, mst_time limit)
 {
-    mst_time start = mst_now();
     bool worked = turn(loop, start);
     mst_time now = mst_now();
     if (worked && self == &loop->thread)
@@ -353,7 +353,7 @@ static void progress(void *argument)
             sleep_until(loop, &loop->thread, MST_NEVER, false);
             continue;
         }
-        drive(loop, &loop->thread, now - loop->called_at < DOZE_SPAN ? now + DOZE : MST_NEVER);
+        drive(loop, &loop->thread, now, now - loop->called_at < DOZE_SPAN ? now + DOZE : MST_NEVER);
         give_way(loop, now);
     }
     pthread_mutex_unlock(&loop->lock);
@@ -407,10 +407,10 @@ bool mst_loop_wait(mst_loop *loop, bool (*done)(void *subject), void *subject, m
         return done(subject);
 
     loop->caller_drives = true;
-    loop->caller.worked_at = mst_now();
+    mst_time now = loop->caller.worked_at = mst_now();
     do
-        drive(loop, &loop->caller, deadline);
-    while (!done(subject) && mst_now() < deadline);
+        drive(loop, &loop->caller, now, deadline);
+    while (!done(subject) && (now = mst_now()) < deadline);
     loop->caller_drives = false;
     loop->waited_at = loop->caller.worked_at;
     mst_loop_notify(loop);

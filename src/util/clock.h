@@ -38,7 +38,7 @@ static inline mst_time mst_time_after(mst_time start, int64_t ms)
 
 static inline mst_time mst_deadline(int64_t ms)
 {
-    return mst_time_after(mst_now(), ms);
+    return ms < 0 ? MST_NEVER : mst_time_after(mst_now(), ms);
 }
 
 /* The other way round: the milliseconds until a deadline, rounded up; -1 if it is never. */

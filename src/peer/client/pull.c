@@ -57,7 +57,10 @@ void mst_pull_stop(mst_pull *pull, const mst_error *why)
     if (pull->ended)
         return;
     pull->ended = true;
-    mst_error_set(&pull->error, why ? why->status : MUSTER_OK, "%s", why ? why->text : "");
+    if (why)
+        pull->error = *why;
+    else
+        pull->error.status = MUSTER_OK;
     mst_task_cancel(&pull->task);
     pull->end.run = finish;
     pull->give_up.fire = give_up;
