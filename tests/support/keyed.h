@@ -50,6 +50,11 @@ static inline side *side_with(const char *name, int first, int size, const char 
     return self;
 }
 
+static inline side *team_with_store(void)
+{
+    return side_with("team", 0, job.size, store_url(""));
+}
+
 /* Makes a call on one list in the store "s". */
 #define ends_with(status, words, pattern, bad, function, owner, list)                              \
     do {                                                                                           \
