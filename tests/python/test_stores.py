@@ -57,9 +57,9 @@ def test_keys_are_integers_of_any_kind_but_never_floats(worker, group, tmp_path)
 def test_a_salt_beside_a_parent_is_refused():
     first, second = muster.block_keys(range(4), 2, salt="a")
     assert muster.block_keys([2, 3], 2, parent=first, salt="") == [second]
-    assert muster.block_keys([2, 3], 2, parent=f"{first:032x}") == [second]
     with pytest.raises(muster.InvalidError, match="salt"):
         muster.block_keys([2, 3], 2, parent=first, salt="b")
+    assert muster.block_keys([2, 3], 2, parent=f"{first:032x}") == [second]
 
 
 def test_keys_are_taken_as_engines_make_them(worker, group, tmp_path):

@@ -90,7 +90,7 @@ static bool shell(const char *script, const char *folder, const char **output)
 
 const char *etcdctl_run(const char *const *arguments)
 {
-    const char *output;
+    static const char *output; /* or gcc 12 takes its value for a pointer to it */
     if (!succeeds(arguments, &output))
         errx(EXIT_FAILURE, "etcdctl %s failed: %s", arguments[1], output);
     return output;
