@@ -351,8 +351,11 @@ static muster_status attend(const rendezvous *self, bool *called_off, mst_error 
     muster_status status = await(self, find_invitation, until, error);
     if (status == MUSTER_PENDING) {
         mst_put_u64(&self->history->abandoned, self->purpose.hash);
-        return mst_fail(error, MUSTER_ERR_TIMEOUT, "rank 0 of the %d ranks has not come",
-                        self->size);
+        return mst_fail(error, MUSTER_ERR_TIMEOUT, "rank 0 of the %d ranks has not come%s",
+                        self->size,
+                        self->history->duplicate == MPI_COMM_NULL
+                            ? ", or a receive with MPI_ANY_TAG has taken its message"
+                            : "");
     }
     MST_TRY(status);
     status = answer_and_wait(self, until, error);

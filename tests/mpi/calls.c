@@ -219,6 +219,45 @@ static void later_calls_send_nothing_on_the_communicator(void)
     MPI_Wait(&any, MPI_STATUS_IGNORE);
 }
 
+/* The other ranks are in their call while rank 0 still collects their results. */
+static void rank_0_may_receive_from_anyone_before_the_first_call(void)
+{
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    int result = job.rank;
+    if (job.rank)
+        MPI_Send(&result, 1, MPI_INT, 0, 7, comm);
+    for (int i = 1; job.rank == 0 && i < job.size; i++) {
+        MPI_Status about;
+        MPI_Recv(&result, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &about);
+        expect(about.MPI_TAG == 7 && result == about.MPI_SOURCE);
+    }
+    int found = 0;
+    job_nap(50);
+    if (job.rank == 0)
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &found, MPI_STATUS_IGNORE);
+    expect(!found);
+    expect_ok(make_call(any_worker(), comm, 1, 0));
+    MPI_Comm_free(&comm);
+}
+
+static void a_receive_that_takes_the_first_message_fails_the_call(void)
+{
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Request any[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+    char room[2][512];
+    for (int i = 0; job.rank == 1 && i < 2; i++)
+        MPI_Irecv(room[i], sizeof *room, MPI_BYTE, 0, MPI_ANY_TAG, comm, &any[i]);
+    expect_status(make_call(any_worker(), comm, 1, 20), MUSTER_ERR_TIMEOUT);
+    if (job.rank == 1)
+        expect_text(muster_error(), "a receive with MPI_ANY_TAG has taken");
+    for (int i = 0; i < 2; i++)
+        MPI_Wait(&any[i], MPI_STATUS_IGNORE);
+    job_sync();
+    MPI_Comm_free(&comm);
+}
+
 /* Its first call must not pair with the others' second, though the two have one id. */
 static void a_late_leader_finds_its_barrier_given_up(void)
 {
@@ -319,6 +358,8 @@ const scene scenes[] = {
     SCENE(a_group_does_not_wait_for_ever_for_a_rank, 2, 0),
     SCENE(a_call_that_a_rank_leaves_out_harms_no_later_one, 2, 0),
     SCENE(later_calls_send_nothing_on_the_communicator, 2, 0),
+    SCENE(rank_0_may_receive_from_anyone_before_the_first_call, 2, 0),
+    SCENE(a_receive_that_takes_the_first_message_fails_the_call, 2, 0),
     SCENE(a_late_leader_finds_its_barrier_given_up, 2, 0),
     SCENE(every_group_is_connected_to_every_other, 2, 0),
     SCENE(groups_of_one_name_are_not_connected, 2, 0),
