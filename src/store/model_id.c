@@ -82,8 +82,9 @@ static mst_hash128 hash_value(const cJSON *value)
     return hash;
 }
 
-/* Python writes Infinity, which JSON lacks. A number past any double reads as the same. */
-static void spell_out_infinity(char *text)
+/* Python writes Infinity and NaN, which JSON lacks. A number past any double reads as the first,
+ * and a text of one DEL character stands for the second. */
+static void spell_out_non_finite(char *text)
 {
     static const char word[] = "Infinity", number[] = "1e999999";
     for (bool quoted = false; *text; text++) {
@@ -93,6 +94,8 @@ static void spell_out_infinity(char *text)
             quoted = !quoted;
         else if (!quoted && strncmp(text, word, strlen(word)) == 0)
             memcpy(text, number, sizeof number - 1);
+        else if (!quoted && strncmp(text, "NaN", 3) == 0)
+            text = (char *)mempcpy(text, "\"\x7f\"", 3) - 1;
     }
 }
 
@@ -101,7 +104,7 @@ static muster_status parse_object(mst_buffer *text, cJSON **object, mst_error *e
 {
     bool held = mst_buffer_extend(text, 0) != NULL;
     if (held)
-        spell_out_infinity(text->data);
+        spell_out_non_finite(text->data);
     *object = held ? mst_json_parse(text->data, text->size) : NULL;
     mst_buffer_free(text);
     if (*object && cJSON_IsObject(*object))

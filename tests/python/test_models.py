@@ -48,6 +48,8 @@ def test_every_byte_and_every_field_counts(folder):
         {"rope_scaling": {"factor": [2, 1]}},
         {"limit": float("inf")},
         {"limit": "Infinity"},
+        {"limit": float("nan"), "other": float("inf")},
+        {"limit": "NaN", "other": float("inf")},
     ):
         (folder / "config.json").write_text(json.dumps(CONFIG | change))
         ids.append(muster.model_id(folder))
