@@ -346,7 +346,8 @@ typedef struct muster_value {
 /* A state is a named set of arrays: a model, an optimizer, a solver's grid. Each rank gives its
  * boxes of them, and any will do: uneven, empty, several of one array, or none. Boxes that overlap
  * are replicas, and should hold the same bytes. Two arrays over the very same memory are tied: they
- * move once, and either name in the source fills both. */
+ * move once, and either name in the source fills both. A source that has them apart is a MISMATCH,
+ * unless the call has MUSTER_PARTIAL. */
 typedef struct muster_state_params {
     size_t size;
     const char *name;

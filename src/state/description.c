@@ -293,6 +293,27 @@ static const char *first_missing(const mst_description *self, const mst_descript
     return NULL;
 }
 
+/* Only one of the source's arrays can fill tied ones, so it must not have two that may differ. */
+static muster_status check_ties(const mst_description *from, const mst_description *to,
+                                mst_error *error)
+{
+    for (size_t later = 0; later < to->count; later++) {
+        const mst_described_array *one = mst_description_find(from, to->arrays[later].array.name);
+        size_t first = first_tied(to, later), earlier = first;
+        const mst_described_array *other = NULL;
+        for (; one && !other && earlier < later; earlier++)
+            if (first_tied(to, earlier) == first)
+                other = mst_description_find(from, to->arrays[earlier].array.name);
+        if (other && first_tied(from, (size_t)(one - from->arrays)) !=
+                         first_tied(from, (size_t)(other - from->arrays)))
+            return mst_fail(error, MUSTER_ERR_MISMATCH,
+                            "arrays \"%s\" and \"%s\" are tied at the destination, but not at the "
+                            "source: MUSTER_PARTIAL fills both from the first",
+                            other->array.name, one->array.name);
+    }
+    return MUSTER_OK;
+}
+
 static muster_status match_array(const mst_array *from, const mst_array *to, uint32_t flags,
                                  bool *casts, mst_error *error)
 {
@@ -317,6 +338,8 @@ muster_status mst_descriptions_match(const mst_description *from, const mst_desc
         return mst_fail(error, MUSTER_ERR_MISMATCH,
                         "the destination has no array \"%s\": MUSTER_PARTIAL leaves it out",
                         missing);
+    if (!(flags & MUSTER_PARTIAL))
+        MST_TRY(check_ties(from, to, error));
     *casts = false;
     for (const mst_described_array *array = to->arrays; array != to->arrays + to->count; array++) {
         const mst_described_array *source = mst_description_find(from, array->array.name);

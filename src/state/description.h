@@ -75,8 +75,9 @@ bool mst_next_shard_to_fill(mst_rank_record *record, const mst_description *sour
                             mst_shard *shard);
 muster_status mst_check_all_filled(mst_rank_record record, const bool *filled, mst_error *error);
 
-/* MISMATCH, naming an array, unless the two have the same arrays. Of tied arrays, one is enough.
- * `flags` may have MUSTER_PARTIAL and MUSTER_CAST. `casts` tells whether any dtype differs. */
+/* MISMATCH, naming an array, unless the two have the same arrays. Of tied arrays, one is enough;
+ * if the source has several, they must be tied there too. `flags` may have MUSTER_PARTIAL and
+ * MUSTER_CAST. `casts` tells whether any dtype differs. */
 muster_status mst_descriptions_match(const mst_description *from, const mst_description *to,
                                      uint32_t flags, bool *casts, mst_error *error);
 

@@ -188,7 +188,10 @@ static void tied_arrays_are_stored_once_and_may_be_cast(void)
     load_ends(MUSTER_OK, "", team, "wide", "narrow", OPTIONS(.flags = MUSTER_CAST));
     expect(memcmp(narrow, narrow + 600000, 1200000) == 0);
     saves(team, "narrow", "narrow");
-    load_ends(MUSTER_OK, "", team, "narrow", "back", OPTIONS(.flags = MUSTER_CAST));
+    load_ends(MUSTER_ERR_MISMATCH, "are tied at the destination, but not", team, "narrow", "back",
+              OPTIONS(.flags = MUSTER_CAST));
+    load_ends(MUSTER_OK, "", team, "narrow", "back",
+              OPTIONS(.flags = MUSTER_CAST | MUSTER_PARTIAL));
     for (uint32_t i = 0; i < 600000; i++)
         expect(back[i] == (float)(i % 251));
 }
