@@ -153,3 +153,20 @@ def test_a_url_must_name_a_checkpoint(url):
     assert not StorageWriter.validate_checkpoint_id(url)
     with pytest.raises(muster.InvalidError, match="checkpoint's name"):
         StorageWriter(url)
+
+
+@pytest.mark.parametrize("name", ["k&sync=no", 'k"', "${STEP}", "k max:1G"])
+def test_a_mistyped_name_is_refused(tmp_path, name):
+    with pytest.raises(muster.InvalidError, match="mistyped"):
+        StorageWriter(tmp_path / name)
+
+
+def test_a_url_is_read_as_a_store_s_is(tmp_path):
+    for url, folder in ((f'"{tmp_path}/quoted"', "quoted"), (f"file://{tmp_path}/a%20b", "a b")):
+        dcp.save({"w": torch.ones(1)}, storage_writer=StorageWriter(url, timeout="30s"))
+        assert (tmp_path / folder / "muster.jsonl").exists()
+
+
+def test_another_writer_s_option_is_not_passed_over(tmp_path):
+    with pytest.raises(muster.InvalidError, match="overwrite"):
+        StorageWriter(tmp_path / "c", overwrite=False)

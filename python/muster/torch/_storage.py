@@ -9,11 +9,13 @@ import dataclasses
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import torch
 import torch.distributed as dist
@@ -35,6 +37,7 @@ from ._storage_ranks import Place, group_at, places
 PICKLED = ":pickled"
 PATHS = "torch.distributed.checkpoint paths"  # the key in a checkpoint's data
 MEETING_SECONDS = 300.0  # for the slowest rank to come with its plan
+MISTYPED = re.compile(r"""^["'$]|["'\\]$|\$[{(]|[&;# ](max|sync|create|readonly|endpoint)\b[=:]""")
 
 Url = str | os.PathLike[str]
 Boxes = dict[str, list[Shard]]
@@ -42,15 +45,35 @@ Boxes = dict[str, list[Shard]]
 
 def _split(url: Url) -> tuple[str, str, str]:
     """The store, its options, and the checkpoint's name."""
-    where, _, options = os.fspath(url).partition("?")
+    whole = os.fspath(url).strip()
+    while len(whole) > 1 and whole[0] == whole[-1] and whole[0] in "\"'":
+        whole = whole[1:-1].strip()
+    where, _, options = whole.partition("?")
     parent, slash, name = where.rstrip("/").rpartition("/")
     if name in ("", ".", "..") or parent.endswith((":", ":/")):
         raise InvalidError(
             f'"{where}" must end in a checkpoint\'s name, as ".../run/step-100" does'
         )
+    if MISTYPED.search(name):
+        raise InvalidError(
+            f'"{name}" looks mistyped: options follow a "?", and a name with a quote or a variable '
+            "in it goes in a file: URL, with %XX escapes"
+        )
+    if where.lower().startswith("file:"):
+        name = unquote(name)
     if not slash:
         return ".", options, name
     return parent + slash, options, name
+
+
+def _check_settings(settings: dict[str, object]) -> None:
+    """A worker only warns of an unknown one, but here it may be FileSystemWriter's `overwrite`."""
+    if settings:
+        with Worker() as worker:
+            known = {name.upper().removeprefix("MUSTER_") for name in worker.info()["settings"]}
+        for name in settings:
+            if name.upper().removeprefix("MUSTER_") not in known:
+                raise InvalidError(f"{name} is not one of muster's settings")
 
 
 def _finished(result: Any) -> Any:
@@ -67,6 +90,7 @@ class _Storage:
     def __init__(self, url: Url | None = None, **settings: object) -> None:
         self.checkpoint_id: Url | None = None
         self._settings = settings
+        _check_settings(settings)
         self.reset(url)
 
     def reset(self, checkpoint_id: Url | None = None) -> None:
