@@ -7,6 +7,7 @@ import ctypes
 import math
 import sys
 import weakref
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,12 +39,23 @@ def _print_of(thing: Any) -> object:
             thing.shape,
             thing.stride(),
             thing.dtype,
+            thing.is_conj(),
+            thing.is_neg(),
         )
     if numpy and isinstance(thing, numpy.ndarray):
+        if hasattr(thing, "mask") and isinstance(thing, numpy.ma.MaskedArray):
+            raise UnsupportedError("it is a masked array: give its data and its mask as two arrays")
         return thing.ctypes.data, thing.shape, thing.strides, thing.dtype, thing.flags.writeable
     if isinstance(thing, Allocated):
         return thing
     return (tensor := _tensors.read(thing)), tensor.address
+
+
+def _dtype_of(source: Any, tensor: _tensors.Tensor) -> str:
+    """NumPy has one name for all records of a size, so a hash tells their fields apart."""
+    if getattr(getattr(source, "dtype", None), "names", None):
+        return f"{tensor.dtype} {zlib.crc32(str(source.dtype.descr).encode()):08x}"
+    return tensor.dtype
 
 
 def _numbers(kind: Any, numbers: Sequence[int]) -> Any:
@@ -81,7 +93,7 @@ class Bound:
         if _dtensors.is_dtensor(source):
             raise InvalidError("a DTensor knows its boxes: give it without a Shard round it")
         tensor = _tensors.read(source)
-        box = self._add(where, tensor.shape, dtype or tensor.dtype, tensor.itemsize)
+        box = self._add(where, tensor.shape, dtype or _dtype_of(source, tensor), tensor.itemsize)
         if math.prod(tensor.shape):
             box.base, box.strides = tensor.address, _numbers(ctypes.c_int64, tensor.strides)
             self.tensors.append(tensor)

@@ -17,7 +17,7 @@ from ._request import Request
 from ._state import State
 from ._store import Store
 from ._values import fetch_text, only_timeout, text
-from .errors import Error, InvalidError, MismatchError
+from .errors import Error, MismatchError
 
 if TYPE_CHECKING:
     from ._group import Group, Options
@@ -25,20 +25,20 @@ if TYPE_CHECKING:
 States = State | str | Iterable[State | str]  # a name serves a driver that has no state itself
 
 
-def _listed(states: States) -> tuple[list[Blocks], list[State]]:
+def _listed(group: Group, states: States) -> tuple[list[Blocks], list[State]]:
     """All as the call names them, and those that are this rank's."""
     given = [states] if isinstance(states, str | Blocks) else list(states)
     if not all(isinstance(each, State | str) for each in given):
         raise TypeError("give a state, or a list of states: worker.state() makes one")
-    names = [Blocks(each if isinstance(each, str) else each.name) for each in given]
-    return names, [each for each in given if isinstance(each, State)]
+    found = [_state_calls.own(group, Blocks(it)) if isinstance(it, str) else it for it in given]
+    own = [each for each in found if isinstance(each, State)]
+    return [Blocks(each.pool) for each in found], own
 
 
 def _arguments(
     group: Group, store: Store | str, name: str | None, lists: list[Blocks]
 ) -> list[Any]:
-    if isinstance(store, Store) and store._handle.root is not group._handle.root:
-        raise InvalidError(f'"{store.name}" belongs to another worker than the group')
+    group._check_own(store)
     native = (_abi.Blocks * len(lists))(*(each._as_struct() for each in lists))
     return [text(store if isinstance(store, str) else store.name), text(name), native, len(lists)]
 
@@ -46,7 +46,7 @@ def _arguments(
 def save(
     group: Group, store: Store | str, name: str, states: States, data: Any, options: Options
 ) -> Request[None]:
-    lists, own = _listed(states)
+    lists, own = _listed(group, states)
     arguments, kept = _arguments(group, store, name, lists), b""
     try:
         with about("data"):
@@ -85,7 +85,7 @@ def _state_in(describe: Callable[[], Any], name: str, alone: bool) -> Descriptio
 def load(
     group: Group, store: Store | str, name: str | None, states: States, options: Options
 ) -> Request[Any]:
-    lists, own = _listed(states)
+    lists, own = _listed(group, states)
     arguments, worker = _arguments(group, store, name, lists), group._handle.root
 
     @cache
@@ -100,6 +100,6 @@ def load(
 
     written = [(each, partial(_state_in, describe, each.name, len(lists) == 1)) for each in own]
     options = _state_calls.refresh(group, options, written=written)
-    request = group._submit(c.load, arguments, options, _data_of, ours=lists)
+    request = group._submit(c.load, arguments, options, _data_of, ours=lists, written=own)
     request._counts = [1] * len(lists)
-    return _state_calls.expect(request, () if options.get("refusal") else own)
+    return request

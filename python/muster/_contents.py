@@ -2,7 +2,7 @@
 ones back to their owners."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,14 @@ def about(subject: str) -> Iterator[None]:
         yield
     except Exception as fault:
         raise as_error(fault, subject) from (fault.__cause__ if isinstance(fault, Error) else fault)
+
+
+def check_held(holder: Any, key: object, array: object, name: str) -> None:
+    """Once bytes have landed in `array`: its holder must not have another by now."""
+    with suppress(LookupError):
+        if holder[key] is array:
+            return
+    raise InvalidError(f'array "{name}" was replaced while the request was open')
 
 
 @dataclass

@@ -133,6 +133,7 @@ class Group(Closing):
         result: Callable[[ctypes.c_void_p], T],
         counts: Sequence[int] = (),
         ours: Iterable[Blocks] | None = None,
+        written: Sequence[State] = (),
     ) -> Request[T]:
         """A transfer leaves the CPU's caches cold, so each line here costs the next one dearly."""
         current = None if ours is None else self._current(ours, options)
@@ -143,16 +144,24 @@ class Group(Closing):
         handle, out = request._handle, ctypes.byref(request._handle.pointer)
         if result is not _nothing:
             handle.keep(result)
-        with self._handle as pointer:
-            if native is None:
-                call(pointer, *arguments, NO_OPTIONS, out)
-            elif after := options.get("after"):
-                handle.settlers = after._handle.settlers
-                with after._handle as native.after:
+        try:
+            with self._handle as pointer:
+                if native is None:
+                    call(pointer, *arguments, NO_OPTIONS, out)
+                elif after := options.get("after"):
+                    handle.settlers = after._handle.settlers
+                    with after._handle as native.after:
+                        call(pointer, *arguments, ctypes.byref(native), out)
+                else:
                     call(pointer, *arguments, ctypes.byref(native), out)
-            else:
-                call(pointer, *arguments, ctypes.byref(native), out)
-            self._watcher.adopt(handle)
+                self._watcher.adopt(handle)
+            if written and not options.get("refusal"):
+                _state_calls.expect(request, written)
+        except BaseException:  # after a Ctrl-C, the operation may be under way all the same
+            if written and handle.pointer and not options.get("refusal"):
+                _state_calls.expect(request, written)
+                request._settle_unasked()
+            raise
         return request
 
     def _current(self, ours: Iterable[Blocks], options: Options) -> Current | None:
@@ -175,6 +184,7 @@ class Group(Closing):
         sides: list[Blocks],
         ours: Iterable[Blocks],
         options: Options,
+        written: Sequence[State],
     ) -> Request[None]:
         names: list[bytes] = []
         counts = []
@@ -182,43 +192,82 @@ class Group(Closing):
             count = sides[target].count
             counts.append(sides[target - 1].count if count == _abi.AS_NEEDED else count)
         arguments = (*peer, pack_blocks(sides, names), len(counts))
-        return self._submit(call, arguments, options, _nothing, counts, ours)
+        return self._submit(call, arguments, options, _nothing, counts, ours, written)
+
+    # These four take states by their names alone, and `written` are those that will take up what
+    # lands. The public calls leave that to _state_calls.
+
+    def _copy(
+        self, moves: Sequence[Move | Blocks], options: Options, written: Sequence[State] = ()
+    ) -> Request[None]:
+        sides = _sides(moves, {}, ours_first=True)
+        return self._transfer(c.copy, (), sides, sides, options, written)
+
+    def _onboard(
+        self,
+        peer: str,
+        moves: Sequence[Move | Blocks],
+        options: Options,
+        written: Sequence[State] = (),
+    ) -> Request[None]:
+        sides = _sides(moves, options, ours_first=False)
+        return self._transfer(c.onboard, (text(peer),), sides, sides[1::2], options, written)
+
+    def _offload(
+        self,
+        peer: str,
+        moves: Sequence[Move | Blocks],
+        options: Options,
+        written: Sequence[State] = (),
+    ) -> Request[None]:
+        sides = _sides(moves, options, ours_first=True)
+        return self._transfer(c.offload, (text(peer),), sides, sides[::2], options, written)
+
+    def _offer(
+        self, ticket: str, blocks: Sequence[Blocks], options: Options, written: Sequence[State] = ()
+    ) -> Request[None]:
+        names: list[bytes] = []
+        arguments = text(ticket), pack_blocks(blocks, names), len(blocks)
+        counts = [each.count for each in blocks]
+        return self._submit(c.offer, arguments, options, _nothing, counts, blocks, written)
 
     def copy(self, *moves: Move, **options: Unpack[Options]) -> Request[None]:
         """Each move is (source, destination), in each rank's own pools or states."""
-        if _state_calls.has_states(moves):
+        if _state_calls.has_states(self, moves):
             return _state_calls.copy(self, moves, options)
-        sides = _sides(moves, {}, ours_first=True)
-        return self._transfer(c.copy, (), sides, sides, options)
+        return self._copy(moves, options)
 
     def onboard(
         self, peer: str, *moves: Move | Blocks, **options: Unpack[Options]
     ) -> Request[None]:
         """From the peer's blocks to ours. With a ticket, a move may be just ours: it then takes as
         many of those offered as fill it, from the peer's pool of the same name."""
-        if _state_calls.has_states(moves):
+        if _state_calls.has_states(self, moves):
             return _state_calls.onboard(self, peer, moves, options)
-        sides = _sides(moves, options, ours_first=False)
-        return self._transfer(c.onboard, (text(peer),), sides, sides[1::2], options)
+        return self._onboard(peer, moves, options)
 
     def offload(
         self, peer: str, *moves: Move | Blocks, **options: Unpack[Options]
     ) -> Request[None]:
         """From our blocks to the peer's. With a ticket, a move may be just ours: it then fills as
         many of those offered as it needs, and the request's items are ours."""
-        if _state_calls.has_states(moves):
+        if _state_calls.has_states(self, moves):
             return _state_calls.offload(self, peer, moves, options)
-        sides = _sides(moves, options, ours_first=True)
-        return self._transfer(c.offload, (text(peer),), sides, sides[::2], options)
+        return self._offload(peer, moves, options)
 
     def offer(self, ticket: str, /, *blocks: Blocks, **options: Unpack[Options]) -> Request[None]:
         """Lends blocks to the transfer that brings the ticket. They are free again when it ends."""
-        if _state_calls.has_states(blocks):
+        if _state_calls.has_states(self, blocks):
             return _state_calls.offer(self, ticket, blocks, options)
-        names: list[bytes] = []
-        arguments = text(ticket), pack_blocks(blocks, names), len(blocks)
-        counts = [each.count for each in blocks]
-        return self._submit(c.offer, arguments, options, _nothing, counts, blocks)
+        return self._offer(ticket, blocks, options)
+
+    def _check_own(self, given: object) -> None:
+        """Calls go by names, which another store or pool may have: elsewhere, or after a close."""
+        if isinstance(given, Store | Pool):
+            if given._handle.root is not self._handle.root:
+                raise InvalidError(f'"{given.name}" belongs to another worker than the group')
+            if given._handle._closed:
+                raise InvalidError(f'the {given._handle.kind} "{given.name}" is closed')
 
     def _on_store(
         self,
@@ -228,8 +277,7 @@ class Group(Closing):
         options: Options,
     ) -> Request[None]:
         for given in (store, *(where for _, where in lists)):
-            if isinstance(given, Store | Pool) and given._handle.root is not self._handle.root:
-                raise InvalidError(f'"{given.name}" belongs to another worker than the group')
+            self._check_own(given)
         keys = [pack_keys(its) for its, _ in lists]
         items, native = [], (_abi.Keyed * len(lists))()
         for packed, (_, where), keyed in zip(keys, lists, native, strict=True):

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ._contents import check_held, join
+
 # What torch.compile, activation checkpointing and FSDP1 put into a name.
 WRAPPED = ("_orig_mod.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module.")
 
@@ -15,7 +17,7 @@ def _without_wrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if f"{part}." not in WRAPPED)
 
 
-def _is_foreign(function: Any) -> bool:
+def is_foreign(function: Any) -> bool:
     return not (getattr(function, "__module__", None) or "").startswith("torch.")
 
 
@@ -26,7 +28,7 @@ def _reacts_to_loads(module: Any) -> bool:
         *module._load_state_dict_pre_hooks.values(),
         *module._load_state_dict_post_hooks.values(),
     )
-    return any(map(_is_foreign, (kind.load_state_dict, kind._load_from_state_dict, *hooks)))
+    return any(map(is_foreign, (kind.load_state_dict, kind._load_from_state_dict, *hooks)))
 
 
 class ModuleView:
@@ -47,14 +49,16 @@ class ModuleView:
             each.kind is each.VAR_KEYWORD for each in takes.values()
         )
         self.entries = module.state_dict(keep_vars=True) if keeps else module.state_dict()
-        own = {
-            id(tensor)
-            for _, each in self._tree
+        held = [
+            (table, key, tensor, join(path, key))
+            for path, each in self._tree
             for table in (each._parameters, each._buffers)
-            for tensor in table.values()
+            for key, tensor in table.items()
             if tensor is not None
-        }
-        self.has_copies = not own.issuperset(map(id, self.entries.values()))
+        ]
+        own, entries = {id(its[2]) for its in held}, set(map(id, self.entries.values()))
+        self._held = [its for its in held if id(its[2]) in entries]
+        self.has_copies = not own.issuperset(entries)
 
     def name_of(self, key: str) -> str:
         """Without wrappers' prefixes. A child that merely is called "module" keeps its name."""
@@ -73,5 +77,7 @@ class ModuleView:
         for _, each in self._tree:
             if isinstance(each, fsdp):
                 each.reshard()
+        for its in self._held:
+            check_held(*its)
         if self.has_copies or any(_reacts_to_loads(each) for _, each in self._tree):
             self._module.load_state_dict(self.entries)

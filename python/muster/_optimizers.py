@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _exact
 from ._contents import Contents, Description, Value, about, join
+from ._modules import is_foreign
 from .errors import InvalidError, MismatchError
 
 MEMBERSHIP = ("params", "param_names")  # of a group's keys, those that are not settings
@@ -28,7 +29,16 @@ def is_plain(thing: Any) -> bool:
     torch = sys.modules.get("torch")
     if not (torch and isinstance(thing, torch.optim.Optimizer)):
         return False
-    return type(thing).state_dict is torch.optim.Optimizer.state_dict or _is_zero(thing)
+    keeps_method = type(thing).state_dict is torch.optim.Optimizer.state_dict
+    return (keeps_method and not thing._optimizer_state_dict_post_hooks) or _is_zero(thing)
+
+
+def _reacts_to_loads(optimizer: Any) -> bool:
+    hooks = (
+        *optimizer._optimizer_load_state_dict_pre_hooks.values(),
+        *optimizer._optimizer_load_state_dict_post_hooks.values(),
+    )
+    return any(map(is_foreign, (type(optimizer).load_state_dict, *hooks)))
 
 
 def _kind_of(optimizer: Any) -> str:
@@ -93,6 +103,8 @@ class OptimizerView:
         self._settings: list[dict[str, Any]] = [{} for _ in self._groups]  # landed, by parameter
 
     def read(self, name_of: Callable[[Any], str | None], source: Source | None, cast: bool) -> None:
+        for hook in self._local._optimizer_state_dict_pre_hooks.values():
+            hook(self._local)
         contents, kind = self._contents, join(self._prefix, f"class.{_kind_of(self._local)}")
         contents.add_value(kind, Value(b"null", lambda _: None))
         if self._groups is not self._local.param_groups:
@@ -160,3 +172,5 @@ class OptimizerView:
                 self._local.state[parameter] = entries
             else:
                 self._local.state.pop(parameter, None)
+        if _reacts_to_loads(self._local):
+            self._local.load_state_dict(self._local.state_dict())

@@ -8,10 +8,11 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import cache, partial
+from numbers import Integral
 from typing import Any
 
 from . import _exact, _optimizers
-from ._contents import Contents, Description, Setter, Value, about, join
+from ._contents import Contents, Description, Setter, Value, about, check_held, join
 from ._modules import ModuleView
 from ._shards import Allocated, PerRank, Shard
 from .errors import InvalidError
@@ -132,11 +133,13 @@ class _Reader:
                 replace(holder := copy.copy(holder))
             put = holder.__setitem__
         for key, each in list(holder.items() if isinstance(holder, Mapping) else enumerate(holder)):
-            if not isinstance(key, str | int):
+            if not isinstance(key, str | Integral):
                 raise InvalidError(
                     f'"{name}" has the key {key!r}: a name takes strings and integers'
                 )
             self._add(join(name, key), each, partial(put, key), lent)
+            if not lent and type(holder) in (dict, list) and _is_array(each):
+                self.contents.loads.append(partial(check_held, holder, key, each, join(name, key)))
 
     def _add_value(self, name: str, thing: Any, replace: Setter) -> None:
         """Empty containers may also stand for a rank that has no boxes there."""

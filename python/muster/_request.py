@@ -87,8 +87,22 @@ class Request(Generic[T]):
             self._handle.settle()
         return finished
 
+    def _settle_unasked(self) -> None:
+        """After a Ctrl-C, no one may look at it again. What it brings must then be taken up as it
+        lands, and not at the state's next call, over all that has happened since."""
+        if self._handle.settlers:
+            self._watcher.watch(self._handle, self._handle.settle)
+
     def exception(self, timeout: float | None = None) -> Error | None:
         """Waits, and returns its failure. Raises PendingError if the time runs out first."""
+        try:
+            return self._await_failure(timeout)
+        except BaseException as fault:
+            if not isinstance(fault, Error):
+                self._settle_unasked()
+            raise
+
+    def _await_failure(self, timeout: float | None) -> Error | None:
         try:
             in_slices(
                 self._handle, lambda at, ms: c.wait(at, ms) != PENDING, timeout, "the request"

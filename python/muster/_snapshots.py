@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from . import _abi, _exact
@@ -16,7 +17,7 @@ from ._optimizers import PARTITIONED
 from ._pool import Blocks
 from ._request import Request
 from ._state import State
-from ._state_calls import Written, expect, refresh
+from ._state_calls import Written, refresh
 from ._values import fetch_text, only_timeout, text
 from .errors import Error, InvalidError, NotFoundError
 
@@ -35,9 +36,9 @@ def _as_lists(lists: Sequence[Blocks]) -> tuple[Any, int]:
 
 
 def take(group: Group, given: States, copies: int, data: Any, options: Options) -> Request[None]:
-    lists, states = _listed(given)
+    lists, states = _listed(group, given)
     try:
-        if not (isinstance(copies, int) and 0 < copies < 2**32):
+        if not (isinstance(copies, Integral) and 0 < copies < 2**32):
             raise InvalidError(f"copies is {copies!r}: give 1 or more")
         with about("the snapshot's data"):
             encoded = _exact.encode(data)
@@ -45,7 +46,7 @@ def take(group: Group, given: States, copies: int, data: Any, options: Options) 
         copies, encoded = 0, b""
         options = {**options, "refusal": fault}
     options = refresh(group, options, read=states)
-    arguments = (*_as_lists(lists), copies, encoded, len(encoded))
+    arguments = (*_as_lists(lists), int(copies), encoded, len(encoded))
     return group._submit(c.snapshot, arguments, options, lambda _: None, ours=lists)
 
 
@@ -94,7 +95,7 @@ def _describe(snapshots: Sequence[Snapshot], name: str, leaves_out: bool) -> Des
 
 def recover(group: Group, given: States, options: Options) -> Request[Any]:
     """Every rank asks for the descriptions, since any other may have an optimizer."""
-    lists, states = _listed(given)
+    lists, states = _listed(group, given)
     snapshots: list[Snapshot] = []
     try:
         if not group._driven:
@@ -108,5 +109,4 @@ def recover(group: Group, given: States, options: Options) -> Request[Any]:
         (state, partial(describe, state.name) if snapshots else None) for state in states
     ]
     options = refresh(group, options, written=written)
-    request = group._submit(c.recover, _as_lists(lists), options, _data_of, ours=lists)
-    return expect(request, () if options.get("refusal") else states)
+    return group._submit(c.recover, _as_lists(lists), options, _data_of, ours=lists, written=states)

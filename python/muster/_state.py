@@ -8,7 +8,6 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from . import _abi, _dtensors, _exact, _reader
@@ -37,6 +36,23 @@ def _note_writes(contents: Contents) -> None:
             if isinstance(tensor, torch.Tensor) and not tensor.is_inference():
                 torch.autograd.graph.increment_version(tensor)
         torch.clear_autocast_cache()
+
+
+def _without_grad(call: Callable[[], None]) -> None:
+    """A Ctrl-C within torch.no_grad()'s own lines would leave autograd off. It can cut short only
+    one of the two restores."""
+    torch = sys.modules.get("torch")
+    if not torch:
+        return call()
+    enabled = torch.is_grad_enabled()
+    try:
+        try:
+            torch.set_grad_enabled(False)
+            return call()
+        finally:
+            torch.set_grad_enabled(enabled)
+    finally:
+        torch.set_grad_enabled(enabled)
 
 
 class State(Named, Blocks):
@@ -72,7 +88,7 @@ class State(Named, Blocks):
         """Lets go of the caller's tensors until the next call, so that model.to("cpu") frees their
         memory at once. That call describes the state anew. BusyError while a request uses it."""
         self._settle()
-        with self._busy:
+        with self._handle, self._busy:
             if self._writers:
                 raise BusyError(f'state "{self.name}": an unfinished request writes it')
             self._rebind(Contents(), self._binding.released())
@@ -130,6 +146,15 @@ class State(Named, Blocks):
         with self._handle, self._busy:
             if not self._writers:
                 self._rebind(*self._read(describe, cast))
+            elif describe and self._contents.optimizers:
+                raise BusyError(
+                    f'state "{self.name}": an unfinished request writes its optimizer: wait for '
+                    "that, or pass it as `after`"
+                )
+
+    def _is_behind_for_optimizer(self) -> bool:
+        """An optimizer's entries for the next write can be bound only once the last has ended."""
+        return bool(self._writers and self._contents.optimizers)
 
     def _describe(self) -> Description:
         """This rank's part of what an optimizer would ask, as last refreshed."""
@@ -154,7 +179,8 @@ class State(Named, Blocks):
 
     def _expect(self, writer: RequestHandle) -> None:
         with self._busy:
-            self._writers.append(writer)
+            if writer not in self._writers:
+                self._writers.append(writer)
 
     def _has_ended(self, writer: RequestHandle) -> bool:
         with writer.pinned() as pointer:
@@ -177,7 +203,7 @@ class State(Named, Blocks):
                 return
             try:
                 with about(f'state "{self.name}" has its bytes, but cannot take them up'):
-                    self._apply()
+                    _without_grad(self._apply)
             except Error as fault:
                 for writer in self._landed:
                     writer.fault = fault
@@ -190,14 +216,11 @@ class State(Named, Blocks):
             return [ctypes.string_at(each.data, each.bytes) for each in values[: count.value]]
 
     def _apply(self) -> None:
-        contents, torch = self._contents, sys.modules.get("torch")
-        with torch.no_grad() if torch else nullcontext():
-            _note_writes(contents)
-            for (name, value), data in zip(
-                contents.values.items(), self._landed_values(), strict=True
-            ):
-                if not (value.per_rank and self._left_per_rank and data == value.data):
-                    with about(f'value "{name}"'):
-                        value.set(_exact.decode(data))
-            for load in contents.loads:
-                load()
+        contents = self._contents
+        _note_writes(contents)
+        for (name, value), data in zip(contents.values.items(), self._landed_values(), strict=True):
+            if not (value.per_rank and self._left_per_rank and data == value.data):
+                with about(f'value "{name}"'):
+                    value.set(_exact.decode(data))
+        for load in contents.loads:
+            load()

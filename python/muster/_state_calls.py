@@ -26,13 +26,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+Call = Callable[..., Request[None]]  # takes the moves, the options, and the states that it writes
 Written = tuple[State, Describe | None]  # and what tells it of its source
 
 
-def has_states(moves: Iterable[Move | Blocks]) -> bool:
+def own(group: Group, side: Blocks) -> Blocks:
+    """A state of this rank's, also if the caller has given only its name."""
+    found = None if side.count or isinstance(side, State) else group._pools.get(side.pool)
+    return found if isinstance(found, State) else side
+
+
+def has_states(group: Group, moves: Iterable[Move | Blocks]) -> bool:
     for move in moves:
         for side in (move,) if isinstance(move, Blocks) else move:
-            if isinstance(side, State):
+            if not side.count and isinstance(own(group, side), State):
                 return True
     return False
 
@@ -47,6 +54,8 @@ def refresh(
         for state, describe in (*((each, None) for each in read), *written):
             if state._handle.root is not group._handle.root:
                 raise InvalidError(f'state "{state.name}" belongs to another worker than the group')
+            if describe and state._is_behind_for_optimizer() and (after := options.get("after")):
+                after.exception()
             state._refresh(describe, bool(options.get("cast")))
             if group._driven and (state._contents.values or state._contents.loads):
                 raise InvalidError(
@@ -58,12 +67,14 @@ def refresh(
     return options
 
 
-def expect(request: Request[T], written: Iterable[State]) -> Request[T]:
-    """Whoever sees the request finish first has the states take up what it has brought."""
+def expect(request: Request[T], written: Iterable[State]) -> None:
+    """Whoever sees the request finish first has the states take up what it has brought. If the
+    request has been dropped by then, no one will, so the watcher does. It may be called again."""
+    handle = request._handle
     for state in written:
-        state._expect(request._handle)
-        request._handle.settlers += (state._settle,)
-    return request
+        state._expect(handle)
+        handle.settlers += (state._settle,)
+    request._watcher.watch(handle, handle.settle_if_dropped)
 
 
 def _plain(side: Blocks) -> Blocks:
@@ -75,28 +86,35 @@ def _states(sides: Iterable[Blocks]) -> list[State]:
 
 
 def _pairs(
-    moves: Sequence[Move | Blocks], options: Options, ours_first: bool
+    group: Group, moves: Sequence[Move | Blocks], options: Options, ours: tuple[bool, bool]
 ) -> list[Move | Blocks]:
-    """A state alone goes to or from the offered one of its name."""
+    """`ours` tells of the source and the destination. A state alone goes to or from the offered one
+    of its name."""
     pairs: list[Move | Blocks] = []
     for move in moves:
-        if isinstance(move, State):
+        if isinstance(move, Blocks) and isinstance(state := own(group, move), State):
             if not options.get("ticket"):
                 raise InvalidError("give a ticket, or write the move as (source, destination)")
-            move = (move, _plain(move)) if ours_first else (_plain(move), move)
+            move = (state, state)
+        if not isinstance(move, Blocks):
+            source, target = (
+                own(group, side) if is_ours else _plain(side)
+                for side, is_ours in zip(move, ours, strict=True)
+            )
+            move = (source, target)
         pairs.append(move)
     return pairs
 
 
 def _submit(
-    call: Callable[..., Request[None]], moves: Sequence[Move | Blocks], options: Options
+    call: Call, moves: Sequence[Move | Blocks], options: Options, written: Sequence[State] = ()
 ) -> Request[None]:
     plain = [
         _plain(move) if isinstance(move, Blocks) else tuple(map(_plain, move)) for move in moves
     ]
-    request = call(*plain, **options)
+    request = call(plain, options, written)
     request._counts = [
-        1 if has_states([move]) else count
+        1 if _states([move] if isinstance(move, Blocks) else move) else count
         for move, count in zip(moves, request._counts, strict=True)
     ]
     return request
@@ -104,17 +122,16 @@ def _submit(
 
 def _land(
     group: Group,
-    call: Callable[..., Request[None]],
+    call: Call,
     moves: Sequence[Move | Blocks],
     options: Options,
     written: list[Written],
 ) -> Request[None]:
     options = refresh(group, options, written=written)
+    if not options.get("atomic"):
+        return _submit(call, moves, options, [state for state, _ in written])
     request = _submit(call, moves, options)
-    if options.get("atomic"):
-        request._commit = partial(_commit, group, written, options)
-    elif not options.get("refusal"):
-        expect(request, (state for state, _ in written))
+    request._commit = partial(_commit, group, written, options)
     return request
 
 
@@ -136,8 +153,8 @@ def _commit(
         with transfer._handle as before:
             c.commit(pointer, before, *rest)
 
-    request = group._submit(call, (), options, lambda _: None, ours=ours)
-    return expect(request, (state for state, _ in written if not options.get("refusal")))
+    states = [state for state, _ in written]
+    return group._submit(call, (), options, lambda _: None, ours=ours, written=states)
 
 
 # ---- Descriptions of the source ----
@@ -185,14 +202,13 @@ def _gather(group: Group, state: State, options: Options) -> Describe:
 
 def _within(
     group: Group,
-    call: Callable[..., Request[None]],
+    call: Call,
     moves: Sequence[Move | Blocks],
     options: Options,
     across: bool,
 ) -> Request[None]:
-    pairs = [
-        move for move in _pairs(moves, options, ours_first=False) if not isinstance(move, Blocks)
-    ]
+    moves = _pairs(group, moves, options, ours=(True, True))
+    pairs = [move for move in moves if not isinstance(move, Blocks)]
     options = refresh(group, options, read=_states(source for source, _ in pairs))
     written: list[Written] = []
     for source, target in pairs:
@@ -211,16 +227,16 @@ def _within(
 
 
 def copy(group: Group, moves: Sequence[Move], options: Options) -> Request[None]:
-    return _within(group, group.copy, moves, options, across=False)
+    return _within(group, group._copy, moves, options, across=False)
 
 
 def onboard(
     group: Group, peer: str, moves: Sequence[Move | Blocks], options: Options
 ) -> Request[None]:
-    call, ticket = partial(group.onboard, peer), options.get("ticket")
+    call, ticket = partial(group._onboard, peer), options.get("ticket")
     if peer == group.name and not ticket:
         return _within(group, call, moves, options, across=group.size > 1)
-    moves = _pairs(moves, options, ours_first=False)
+    moves = _pairs(group, moves, options, ours=(False, True))
     written: list[Written] = []
     for source, target in (move for move in moves if not isinstance(move, Blocks)):
         if isinstance(target, State):
@@ -234,16 +250,16 @@ def onboard(
 def offload(
     group: Group, peer: str, moves: Sequence[Move | Blocks], options: Options
 ) -> Request[None]:
-    call = partial(group.offload, peer)
+    call = partial(group._offload, peer)
     if peer == group.name and not options.get("ticket"):
         return _within(group, call, moves, options, across=group.size > 1)
-    moves = _pairs(moves, options, ours_first=True)
+    moves = _pairs(group, moves, options, ours=(True, False))
     read = _states(move[0] for move in moves if not isinstance(move, Blocks))
     return _submit(call, moves, refresh(group, options, read))
 
 
 def offer(group: Group, ticket: str, lists: Sequence[Blocks], options: Options) -> Request[None]:
+    lists = [own(group, each) for each in lists]
     options = refresh(group, options, read=_states(lists))
-    request = _submit(partial(group.offer, ticket), lists, options)
-    fills = options.get("writable") and not options.get("refusal")
-    return expect(request, _states(lists) if fills else ())
+    written = _states(lists) if options.get("writable") else []
+    return _submit(partial(group._offer, ticket), lists, options, written)

@@ -46,6 +46,10 @@ class RequestHandle(Handle):
             settler()
         self.settlers = ()
 
+    def settle_if_dropped(self) -> None:
+        if self.owner is not None and self.owner() is None:
+            self.settle()
+
     def close(self) -> None:
         """Returns once it has finished. The call that keeps it from being freed may never leave:
         a signal's handler runs within one. So it is canceled as well."""
@@ -102,8 +106,9 @@ class Watcher:
 
     def _sweep(self) -> None:
         while self._dropped and (request := self._take_dropped()):
-            # The usual request was waited for. It has no callback left, which would have kept it.
-            if request.finished and request.seen and not request.settlers and request.try_close():
+            # The usual request was waited for, and nothing is left to do for it.
+            done = request.finished and request.seen and not request.settlers
+            if done and request not in self._watched and request.try_close():
                 request.owner = None
                 self._open.pop(request, None)
             elif request.pointer:

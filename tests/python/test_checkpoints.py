@@ -4,6 +4,9 @@ import json
 import os
 import pty
 import subprocess
+import time
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -112,3 +115,108 @@ def test_a_terminal_gets_a_progress_bar(worker, group, store, tmp_path):
     assert b"%) [" in os.read(ours, 4096)
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_state_given_by_name_is_read_and_filled_in_full(worker, group, store):
+    parts, other = {"t": np.ones(1), "step": 1}, {"t": np.zeros(1), "step": 0}
+    worker.state("run", parts)
+    worker.state("other", other)
+    parts.update(t=np.full(1, 5.0), step=5)
+    group.save(store, "c", "run").wait()
+    group.snapshot("run", copies=np.int64(1)).wait()
+    for fill in (partial(group.load, store, "c"), group.recover):
+        parts.update(t=np.zeros(1), step=0)
+        fill("run").wait()
+        assert (parts["t"][0], parts["step"]) == (5, 5)
+    parts["step"] = 6
+    group.copy((muster.Blocks("run"), muster.Blocks("other"))).wait()
+    assert other["step"] == 6
+    parts["step"] = 7
+    with group.offer("t", muster.Blocks("run")):
+        group.onboard("ours", (muster.Blocks("run"), muster.Blocks("other")), ticket="t").wait()
+    assert other["step"] == 7
+
+
+def test_a_closed_store_does_not_stand_for_the_next_of_its_name(worker, group, store, tmp_path):
+    store.close()
+    other = worker.store(store.name, tmp_path / "other")
+    pool = worker.allocate("kv", (1, 1), "B", "int8", model="m")
+    with pytest.raises(muster.InvalidError, match="closed"):
+        group.save(store, "c", worker.state("run", {"step": 1}))
+    with pytest.raises(muster.InvalidError, match="closed"):
+        group.put(store, ([1], pool[0]))
+    assert not other.checkpoints() and not other.objects()
+
+
+def await_step(parts, step):
+    deadline = time.monotonic() + 20
+    while parts["step"] != step:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("left", ["dropped", "interrupted"])
+def test_a_load_that_no_one_looks_at_undoes_nothing_later(worker, group, store, left):
+    parts = {"t": np.ones(1), "step": 7}
+    state = worker.state("run", parts)
+    group.save(store, "c", state).wait()
+    parts["step"] = 0
+    pool = worker.allocate("kv", (2, 1), "B", "int8")
+    gate = group.copy((pool[0], pool[1]), layered=True)
+    request = group.load(store, "c", state, after=gate)
+    if left == "dropped":
+        del request
+    else:
+        strike = mock.patch("muster._request.in_slices", side_effect=KeyboardInterrupt)
+        with strike, pytest.raises(KeyboardInterrupt):
+            request.wait()
+    gate.layers_ready(1)
+    await_step(parts, 7)
+    with state._busy:  # the watcher has done with it
+        parts["step"] = 17
+    group.save(store, "d", state).wait()
+    assert parts["step"] == 17
+
+
+def test_a_ctrl_c_as_a_load_is_submitted_loses_no_value(worker, group, store):
+    parts = {"t": np.ones(1), "step": 7}
+    state = worker.state("run", parts)
+    group.save(store, "c", state).wait()
+    parts.update(t=np.zeros(1), step=0)
+    strike = mock.patch.object(group._watcher, "adopt", side_effect=KeyboardInterrupt)
+    with strike, pytest.raises(KeyboardInterrupt):
+        group.load(store, "c", state)
+    await_step(parts, 7)
+    assert parts["t"][0] == 1
+
+
+def test_records_with_other_fields_are_a_mismatch(worker, group, store):
+    def records(name, *fields):
+        return worker.state(name, {np.int64(3): np.ones(1, list(fields))})
+
+    group.save(store, "c", records("saved", ("a", "i4"), ("b", "f4"))).wait()
+    group.load(store, "c", records("alike", ("a", "i4"), ("b", "f4"))).wait()
+    with pytest.raises(muster.MismatchError, match='"3"'):
+        group.load(store, "c", records("other", ("b", "f4"), ("a", "i4"))).wait()
+    with pytest.raises(muster.UnsupportedError, match="mask"):
+        worker.state("masked", np.ma.masked_equal([1, 2], 2))
+
+
+def test_a_forked_child_waits_for_no_lock_of_a_state(python):
+    child = python("""
+        import os, signal, threading, muster
+        state = muster.Worker().state("run", {"step": 1})
+        holder = threading.Thread(target=state._busy.acquire)
+        holder.start()
+        holder.join()
+        if not os.fork():
+            signal.alarm(20)
+            try:
+                state.release()
+            except muster.InvalidError as failure:
+                print(failure)
+            os._exit(0)
+        os.wait()
+        os._exit(0)
+    """)
+    assert "was forked from" in child.communicate()[0]

@@ -1,6 +1,7 @@
 """Checkpoints of real models, beside the safetensors and transformers packages."""
 
 import subprocess
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -90,3 +91,98 @@ def test_a_hugging_face_folder_goes_in_and_out(worker, group, store, tmp_path, s
         tmp_path / "out", output_loading_info=True
     )
     assert same(original, exported) and not any(report.values())
+
+
+def trained(kind=torch.optim.AdamW):
+    model = torch.nn.Linear(2, 2)
+    return {"model": model, "optimizer": kind(model.parameters())}
+
+
+def take_step(job):
+    job["model"](torch.ones(2)).sum().backward()
+    job["optimizer"].step()
+
+
+def test_a_load_behind_another_learns_its_own_entries(worker, group, store):
+    job = trained()
+    state = worker.state("run", job)
+    take_step(job)
+    group.save(store, "stepped", state).wait()
+    gate = group.offer("gate")
+    first = group.copy((worker.state("empty", trained()), state), after=gate)
+    with pytest.raises(muster.BusyError, match="optimizer"):
+        group.load(store, "stepped", state, partial=True).wait()
+    group.onboard("ours", ticket="gate")
+    group.load(store, "stepped", state, after=first, partial=True).wait()
+    assert len(job["optimizer"].state) == 2
+
+
+def test_an_optimizer_s_hooks_run(worker, group, store):
+    class Counting(torch.optim.AdamW):
+        def load_state_dict(self, state_dict):
+            seen.append(len(state_dict["state"]))
+            super().load_state_dict(state_dict)
+
+    seen, job, hooked, derived = [], trained(), trained(), trained(Counting)
+    job["optimizer"].register_state_dict_pre_hook(lambda its: its.param_groups[0].update(lr=0.5))
+    hooked["optimizer"].register_load_state_dict_post_hook(lambda its: seen.append(len(its.state)))
+    take_step(job)
+    group.save(store, "c", worker.state("run", job)).wait()
+    for name, each in (("hooked", hooked), ("derived", derived)):
+        group.load(store, "c", worker.state(name, each)).wait()
+        assert each["optimizer"].param_groups[0]["lr"] == 0.5
+    assert seen == [2, 2]
+
+
+@pytest.mark.parametrize("replaced", ["model.weight", "extra"])
+def test_a_tensor_that_is_replaced_under_a_load_fails_it(worker, group, store, replaced):
+    job = {"model": torch.nn.Linear(2, 2), "extra": torch.ones(1)}
+    state = worker.state("run", job)
+    group.save(store, "c", state).wait()
+    request = group.load(store, "c", state)
+    if replaced == "extra":
+        job["extra"] = torch.zeros(1)
+    else:
+        job["model"].weight = torch.nn.Parameter(torch.zeros(2, 2))
+    with pytest.raises(muster.InvalidError, match=f'{replaced.split(".")[-1]}" was replaced'):
+        request.wait()
+
+
+def test_a_conjugate_view_is_not_taken_for_its_tensor(worker, group, store):
+    parts = {"z": torch.tensor([1 + 2j])}
+    state = worker.state("run", parts)
+    parts["z"] = parts["z"].conj()
+    with pytest.raises(muster.InvalidError, match="resolve_conj"):
+        group.save(store, "c", state).wait()
+
+
+def test_two_arrays_do_not_load_into_tied_ones_unasked(worker, group, store):
+    both = torch.zeros(2)
+    apart = worker.state("apart", {"a": torch.ones(2), "b": torch.full((2,), 2.0)})
+    tied = worker.state("tied", {"a": both, "b": both})
+    group.save(store, "c", apart).wait()
+    for fill in (partial(group.load, store, "c", tied), partial(group.copy, (apart, tied))):
+        both.zero_()
+        with pytest.raises(muster.MismatchError, match='"a" and "b" are tied at the destination'):
+            fill().wait()
+        assert not both.any()
+        fill(partial=True).wait()
+        assert both.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("strike", range(1, 4))
+def test_a_ctrl_c_in_a_load_leaves_autograd_on(worker, group, store, monkeypatch, strike):
+    def set_and_strike(mode):
+        calls.append(mode)
+        if len(calls) == strike and mode:
+            raise KeyboardInterrupt
+        real(mode)
+        if len(calls) == strike:
+            raise KeyboardInterrupt
+
+    state, calls, real = worker.state("run", {"step": 1}), [], torch._C._set_grad_enabled
+    group.save(store, "c", state).wait()
+    monkeypatch.setattr(torch._C, "_set_grad_enabled", set_and_strike)
+    with pytest.raises(KeyboardInterrupt):
+        group.load(store, "c", state).wait()
+    assert torch.is_grad_enabled()
