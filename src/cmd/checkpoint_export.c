@@ -146,7 +146,7 @@ static int export_to_folder(exporter *self, const char *url)
         load(self) || model_folder_publish(&self->folder))
         return EXIT_FAILURE;
     printf("exported %zu tensors of \"%s\" to %s\n", self->count, json_text(self->about, "name"),
-           self->folder.path);
+           self->folder.place.path);
     if (!self->config)
         puts("transformers also needs the model's config.json there: --config copies it");
     return command_finish(MUSTER_OK);
@@ -159,7 +159,8 @@ static int run(const command *command_self, char **arguments)
     const command_option options[] = {
         URL_OPTION(&url),
         NAME_OPTION(&self.name),
-        {"to", OPTION_TEXT, &self.folder.path, "FOLDER", "a new or empty folder", .required = true},
+        {"to", OPTION_TEXT, &self.folder.place.path, "FOLDER", "a new or empty folder",
+         .required = true},
         {"config", OPTION_TEXT, &self.config, "FOLDER",
          .help = "a model's folder, whose config, tokenizer and so on are copied"},
         {"state", OPTION_TEXT, &self.state, "NAME", .help = "default: the only one, or \"model\""},

@@ -37,6 +37,9 @@ int command_misuse(const command *self, const char *format, ...)
 int command_fail(muster_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* The same for a file, by an errno. `name` is "" for the folder itself. */
+int command_cannot(const char *verb, const char *folder, const char *name, int cause);
+
 /* The exit status for a call's result. It prints muster_error(), or else flushes stdout. */
 int command_finish(muster_status status);
 

@@ -27,63 +27,22 @@ typedef struct mapped_file {
     size_t size;
 } mapped_file;
 
-static int cannot(const char *verb, const char *folder, const char *name, int cause)
-{
-    muster_status status = cause == ENOSPC || cause == EDQUOT || cause == ENOMEM
-                               ? MUSTER_ERR_RESOURCE
-                           : cause == EACCES || cause == EROFS ? MUSTER_ERR_DENIED
-                                                               : MUSTER_ERR_IO;
-    return command_fail(status, "cannot %s %s%s%s: %s", verb, folder, *name ? "/" : "", name,
-                        strerror(cause));
-}
-
-static bool is_dots(const char *name)
-{
-    return !strcmp(name, ".") || !strcmp(name, "..");
-}
-
-static bool has_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    if (!folder)
-        return errno == ENOTDIR;
-    const struct dirent *entry;
-    while ((entry = readdir(folder)) && is_dots(entry->d_name))
-        continue;
-    bool any = entry;
-    closedir(folder);
-    return any;
-}
-
 int model_folder_open(model_folder *self)
 {
-    if (has_entries(self->path))
-        return command_fail(MUSTER_ERR_INVALID, "%s is there already: give a new or empty folder",
-                            self->path);
-    char temp[PATH_MAX];
-    size_t length = strlen(self->path);
-    while (length > 1 && self->path[length - 1] == '/')
-        length--;
-    if (snprintf(temp, sizeof temp, "%.*s.part-%d", (int)length, self->path, getpid()) >= PATH_MAX)
-        return cannot("make", self->path, "", ENAMETOOLONG);
-    if (mkdir(temp, 0777) != 0)
-        return cannot("make", temp, "", errno);
-    memcpy(self->temp, temp, sizeof temp);
-    self->fd = open(temp, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return self->fd < 0 ? cannot("open", temp, "", errno) : EXIT_SUCCESS;
+    return staged_folder_open(&self->place);
 }
 
 /* Its room is taken at once, since a full disk under a mapping would be a signal. */
 static int map_new_file(const model_folder *self, const char *name, size_t size, char **data)
 {
-    int fd = openat(self->fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int fd = openat(self->place.fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     int failure = fd < 0 ? errno : size ? posix_fallocate(fd, 0, (off_t)size) : 0;
     void *mapped = failure || !size ? NULL : mmap(NULL, size, PROT_WRITE, MAP_SHARED, fd, 0);
     failure = mapped == MAP_FAILED ? errno : failure;
     if (fd >= 0)
         close(fd);
     *data = failure ? NULL : mapped;
-    return failure ? cannot("write", self->temp, name, failure) : EXIT_SUCCESS;
+    return failure ? command_cannot("write", self->place.temp, name, failure) : EXIT_SUCCESS;
 }
 
 static int sync_and_unmap(const model_folder *self, const char *name, char *data, size_t size)
@@ -91,7 +50,7 @@ static int sync_and_unmap(const model_folder *self, const char *name, char *data
     int failure = !size || msync(data, size, MS_SYNC) == 0 ? 0 : errno;
     if (size)
         munmap(data, size);
-    return failure ? cannot("write", self->temp, name, failure) : EXIT_SUCCESS;
+    return failure ? command_cannot("write", self->place.temp, name, failure) : EXIT_SUCCESS;
 }
 
 /* ---- Other files ----------------------------------------------------------------------------- */
@@ -114,13 +73,13 @@ static int copy_file(const model_folder *self, DIR *folder, const char *path, co
         return EXIT_SUCCESS;
     int fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return cannot("read", path, name, errno);
+        return command_cannot("read", path, name, errno);
     char *data;
     size_t size = (size_t)about.st_size, done = 0;
     int result = map_new_file(self, name, size, &data);
     for (ssize_t got; result == EXIT_SUCCESS && done < size; done += (size_t)got)
         if ((got = read(fd, data + done, size - done)) <= 0)
-            result = cannot("read", path, name, got ? errno : EIO);
+            result = command_cannot("read", path, name, got ? errno : EIO);
     close(fd);
     return (data && sync_and_unmap(self, name, data, size)) || result;
 }
@@ -129,10 +88,10 @@ int model_folder_copy_from(model_folder *self, const char *other)
 {
     DIR *folder = opendir(other);
     if (!folder)
-        return cannot("read", other, "", errno);
+        return command_cannot("read", other, "", errno);
     int result = faccessat(dirfd(folder), "config.json", R_OK, 0) == 0
                      ? EXIT_SUCCESS
-                     : cannot("read", other, "config.json", errno);
+                     : command_cannot("read", other, "config.json", errno);
     for (const struct dirent *entry; result == EXIT_SUCCESS && (entry = readdir(folder));)
         result = copy_file(self, folder, other, entry->d_name);
     closedir(folder);
@@ -184,7 +143,7 @@ static int make_weights_file(const model_folder *self, mapped_file *file, size_t
 {
     char *header = header_of(file, cut);
     if (!header)
-        return cannot("write", self->temp, file->name, ENOMEM);
+        return command_cannot("write", self->place.temp, file->name, ENOMEM);
     size_t length = strlen(header);
     uint64_t at = (sizeof at + length + HEADER_ALIGN - 1) / HEADER_ALIGN * HEADER_ALIGN;
     uint64_t padded = at - sizeof at;
@@ -224,7 +183,7 @@ static int write_index(const model_folder *self, size_t cut)
     static const char name[] = "model.safetensors.index.json";
     char *text = index_of(self, cut), *data;
     if (!text)
-        return cannot("write", self->temp, name, ENOMEM);
+        return command_cannot("write", self->place.temp, name, ENOMEM);
     size_t size = strlen(text) + 1;
     text[size - 1] = '\n';
     int result = map_new_file(self, name, size, &data);
@@ -247,14 +206,14 @@ int model_folder_lay_out(model_folder *self, muster_array *arrays, size_t count,
                          uint64_t shard_bytes)
 {
     if (!(self->files = calloc(count, sizeof *self->files)))
-        return cannot("write", self->temp, "", ENOMEM);
+        return command_cannot("write", self->place.temp, "", ENOMEM);
     qsort(arrays, count, sizeof *arrays, by_width);
     mapped_file *file = NULL;
     for (muster_array *array = arrays; array != arrays + count; file->end = ++array) {
         if (!file || (file->size && file->size + bytes_of(array) > shard_bytes))
             (file = &self->files[self->file_count++])->first = array;
         if ((file->size += bytes_of(array)) > INT64_MAX / 2)
-            return cannot("write", self->temp, "", EFBIG);
+            return command_cannot("write", self->place.temp, "", EFBIG);
     }
     bool several = self->file_count > 1;
     for (size_t i = 0; i < self->file_count; i++) {
@@ -277,16 +236,8 @@ int model_folder_publish(model_folder *self)
         if (sync_and_unmap(self, file->name, data, file->size))
             return EXIT_FAILURE;
     }
-    if ((fsync(self->fd) != 0 && errno != EINVAL) || rename(self->temp, self->path) != 0)
-        return cannot("make", self->path, "", errno);
-    int parent = openat(self->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (parent >= 0) {
-        fsync(parent);
-        close(parent);
-    }
-    close(self->fd);
-    *self->temp = '\0';
-    return EXIT_SUCCESS;
+    /* With its index there, a model that still lacks a file cannot pass for whole. */
+    return staged_folder_publish(&self->place, "*.safetensors");
 }
 
 void model_folder_close(model_folder *self)
@@ -295,12 +246,5 @@ void model_folder_close(model_folder *self)
         if (self->files[i].data)
             munmap(self->files[i].data, self->files[i].size);
     free(self->files);
-    DIR *folder = *self->temp ? fdopendir(self->fd) : NULL;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (!is_dots(entry->d_name))
-            unlinkat(self->fd, entry->d_name, 0);
-    if (folder)
-        closedir(folder);
-    if (*self->temp)
-        rmdir(self->temp);
+    staged_folder_close(&self->place);
 }

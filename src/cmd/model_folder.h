@@ -3,20 +3,18 @@
 #ifndef MUSTER_MODEL_FOLDER_H
 #define MUSTER_MODEL_FOLDER_H
 
-#include <limits.h>
-
 #include <muster.h>
 
-/* Set `path`, and zero the rest. */
+#include "cmd/staged_folder.h"
+
+/* Set `place.path`, and zero the rest. */
 typedef struct model_folder {
-    const char *path;
-    char temp[PATH_MAX]; /* "" unless there is such a folder */
-    int fd;
+    staged_folder place;
     struct mapped_file *files;
     size_t file_count;
 } model_folder;
 
-/* `path` must be absent or empty. Close the folder whatever the result. */
+/* The path must be absent or empty. Close the folder whatever the result. */
 int model_folder_open(model_folder *self);
 
 /* Copies the files of another model's folder, but for its weights. */
@@ -27,7 +25,7 @@ int model_folder_copy_from(model_folder *self, const char *other);
 int model_folder_lay_out(model_folder *self, muster_array *arrays, size_t count, size_t cut,
                          uint64_t shard_bytes);
 
-int model_folder_publish(model_folder *self); /* syncs it, and gives it its name */
+int model_folder_publish(model_folder *self); /* syncs it, and puts it in place */
 void model_folder_close(model_folder *self);  /* removes it, unless it was published */
 
 #endif

@@ -39,6 +39,16 @@ int command_fail(muster_status status, const char *format, ...)
     return EXIT_FAILURE;
 }
 
+int command_cannot(const char *verb, const char *folder, const char *name, int cause)
+{
+    muster_status status = cause == ENOSPC || cause == EDQUOT || cause == ENOMEM
+                               ? MUSTER_ERR_RESOURCE
+                           : cause == EACCES || cause == EROFS ? MUSTER_ERR_DENIED
+                                                               : MUSTER_ERR_IO;
+    return command_fail(status, "cannot %s %s%s%s: %s", verb, folder, *name ? "/" : "", name,
+                        strerror(cause));
+}
+
 int command_finish(muster_status status)
 {
     if (status != MUSTER_OK)

@@ -13,7 +13,7 @@
 
 python_with pytest numpy
 etcd_start 1
-for name in abi pools states snapshots requests streams stores checkpoints models meeting; do
+for name in abi pools states snapshots requests streams stores checkpoints checkpoint_command models meeting; do
     check_pytest "$name"
 done
 finish

@@ -1,0 +1,94 @@
+"""`muster checkpoint`, with the paths, names and options that people type."""
+
+import os
+import stat
+import subprocess
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store(worker, tmp_path):
+    return worker.store("s", str(tmp_path / "B"))
+
+
+@pytest.fixture
+def save(worker, group, store):
+    def run(name, arrays=None, into=store):
+        arrays = arrays or {"v": np.ones(4, "float32"), "w": np.ones(4, "float32")}
+        with worker.state("model", arrays) as state:
+            group.save(into, name, state, data=name).wait()
+
+    return run
+
+
+def command(*arguments, status=0, cwd=None):
+    line = ["muster", "checkpoint", *arguments]
+    done = subprocess.run(line, capture_output=True, text=True, cwd=cwd, umask=0o022, timeout=60)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def damage(folder):
+    (path,) = folder.glob("*/*.safetensors")
+    path.write_bytes(path.read_bytes()[:-1] + b"\1")
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o2770])
+def test_export_keeps_a_folders_mode_and_group(save, tmp_path, mode):
+    save("c")
+    out = tmp_path / "out"
+    out.mkdir()
+    os.chown(out, -1, 1 if os.getuid() == 0 else max([os.getgid(), *os.getgroups()]))
+    out.chmod(mode)
+    before = out.stat()
+    command("export", "B", "--to", "out", "--shard-size", "16")
+    assert (out.stat().st_mode, out.stat().st_gid) == (before.st_mode, before.st_gid)
+    assert [each.name[:5] for each in out.iterdir()] == ["model"] * 3
+    if mode & stat.S_ISGID:
+        assert {each.stat().st_gid for each in out.iterdir()} == {before.st_gid}
+
+
+@pytest.mark.parametrize("to", ["out", "out/x/y", "out//x/", "out/."])
+def test_export_makes_private_folders(save, tmp_path, to):
+    save("c")
+    command("export", "B", "--to", to)
+    assert os.listdir(to) == ["model.safetensors"]
+    assert {stat.S_IMODE(each.stat().st_mode) for each in tmp_path.glob("out/**/")} == {0o700}
+
+
+@pytest.mark.parametrize("to", [".", "../link", "../link/"])
+def test_export_fills_an_empty_folder_by_any_path(save, tmp_path, to):
+    save("c")
+    out = tmp_path / "out"
+    out.mkdir()
+    (tmp_path / "link").symlink_to("out")
+    before = out.stat()
+    command("export", "../B", "--to", to, cwd=out)
+    assert os.listdir(out) == ["model.safetensors"] and os.path.samestat(before, out.stat())
+    assert (tmp_path / "link").is_symlink()
+
+
+@pytest.mark.parametrize("to", ["", "file", "file/x", "nowhere", "nowhere/", "nowhere/x", "loop"])
+def test_export_refuses_a_path_before_it_loads(save, tmp_path, to):
+    save("c")
+    damage(tmp_path / "B" / "c")
+    (tmp_path / "file").touch()
+    (tmp_path / "nowhere").symlink_to("absent")
+    (tmp_path / "loop").symlink_to("loop")
+    assert "corrupt" not in command("export", "B", "--to", to, status=1)
+    assert sorted(os.listdir()) == ["B", "file", "loop", "nowhere"]
+
+
+def test_a_failed_export_leaves_a_folder_empty(save, tmp_path):
+    save("c")
+    damage(tmp_path / "B" / "c")
+    os.mkdir("out")
+    assert "corrupt" in command("export", "B", "--to", "out", status=1)
+    assert os.listdir("out") == [] and sorted(os.listdir()) == ["B", "out"]
