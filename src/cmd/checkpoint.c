@@ -216,18 +216,63 @@ static bool was_saved_again(const store_scan *store, const cJSON *listed)
     return again;
 }
 
+typedef struct dated {
+    uint64_t time_ms;
+    uint32_t place; /* in the list, which goes by sequence */
+    const cJSON *about;
+} dated;
+
+static int by_time(const void *left, const void *right)
+{
+    const dated *one = left, *other = right;
+    if (one->time_ms != other->time_ms)
+        return one->time_ms < other->time_ms ? -1 : 1;
+    return one->place < other->place ? -1 : one->place > other->place;
+}
+
+/* Oldest first, to free; or NULL. */
+static dated *sorted_by_time(const cJSON *each, uint32_t count)
+{
+    dated *all = calloc((size_t)count + 1, sizeof *all);
+    if (!all)
+        return NULL;
+    for (uint32_t i = 0; i < count; i++, each = each->next)
+        all[i] = (dated){json_number(each, "time_ms"), i, each};
+    qsort(all, count, sizeof *all, by_time);
+    return all;
+}
+
+/* A checkpoint that was copied in has another store's sequence, and a clock may be wrong. So one
+ * goes only if it is among the `old` first by both. */
+static int remove_old_by_both(const store_scan *store, const dated *all, uint32_t count,
+                              uint32_t old)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        const char *name = json_text(all[i].about, "name");
+        bool old_by_time = i < old, old_by_sequence = all[i].place < old;
+        if (old_by_time != old_by_sequence)
+            printf("kept \"%s\": it is among the newest by %s\n", name,
+                   old_by_time ? "sequence, though not by time" : "time, though not by sequence");
+        if (!old_by_time || !old_by_sequence)
+            continue;
+        progress_show("removing", i, old, "checkpoints");
+        if (!was_saved_again(store, all[i].about) && remove_one(store, name))
+            return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}
+
 static int remove_oldest(const store_scan *store, uint32_t keep)
 {
-    cJSON *all = checkpoints_listed(store);
-    uint32_t count = (uint32_t)cJSON_GetArraySize(cJSON_GetObjectItem(all, "checkpoints"));
-    int result = all ? EXIT_SUCCESS : EXIT_FAILURE;
-    const cJSON *each = json_first(all, "checkpoints");
-    for (uint32_t done = 0; result == EXIT_SUCCESS && count - done > keep; each = each->next) {
-        progress_show("removing", done++, count - keep, "checkpoints");
-        if (!was_saved_again(store, each))
-            result = remove_one(store, json_text(each, "name"));
-    }
-    cJSON_Delete(all);
+    cJSON *listed = checkpoints_listed(store);
+    if (!listed)
+        return EXIT_FAILURE;
+    uint32_t count = (uint32_t)cJSON_GetArraySize(cJSON_GetObjectItem(listed, "checkpoints"));
+    dated *all = sorted_by_time(json_first(listed, "checkpoints"), count);
+    int result = all ? remove_old_by_both(store, all, count, count > keep ? count - keep : 0)
+                     : command_fail(MUSTER_ERR_RESOURCE, "out of memory");
+    free(all);
+    cJSON_Delete(listed);
     return result;
 }
 
@@ -255,7 +300,8 @@ static int prune(const command *self, char **arguments)
     const command_option options[] = {
         URL_OPTION(&url),
         {"NAME", OPTION_OPERANDS, names, .help = "checkpoints to remove"},
-        {"keep", OPTION_COUNT, &keep, "N", .help = "remove all checkpoints but the newest N"},
+        {"keep", OPTION_COUNT, &keep, "N",
+         .help = "remove all but the newest N by sequence, and by time"},
         {"grace", OPTION_TIMEOUT, &grace_ms, "TIME",
          .help = "a save that has been silent so long is dead (default 10m)"},
         {0},

@@ -1,8 +1,10 @@
 """`muster checkpoint`, with the paths, names and options that people type."""
 
 import os
+import shutil
 import stat
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -92,3 +94,18 @@ def test_a_failed_export_leaves_a_folder_empty(save, tmp_path):
     os.mkdir("out")
     assert "corrupt" in command("export", "B", "--to", "out", status=1)
     assert os.listdir("out") == [] and sorted(os.listdir()) == ["B", "out"]
+
+
+def test_prune_keeps_the_newest_by_number_and_by_time(worker, store, save, tmp_path):
+    old = worker.store("old", str(tmp_path / "old"))
+    for name, into in [*((f"pre-{i}", old) for i in range(5)), ("ft-0", store), ("ft-1", store)]:
+        save(name, into=into)
+        time.sleep(0.002)  # times are in milliseconds
+    for name in ("pre-0", "pre-3", "pre-4"):
+        shutil.copytree(f"old/{name}", f"B/{name}")
+    command("prune", "B", "--keep", "9")
+    assert store.checkpoints() == ["pre-0", "ft-0", "ft-1", "pre-3", "pre-4"]
+    command("prune", "B", "--keep", "2")
+    assert store.checkpoints() == ["ft-0", "ft-1", "pre-3", "pre-4"]
+    assert 'kept "ft-1"' in command("prune", "B", "--keep", "1")
+    assert store.checkpoints() == ["ft-1", "pre-4"]
