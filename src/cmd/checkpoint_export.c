@@ -15,7 +15,8 @@ enum {
 };
 
 typedef struct exporter {
-    const char *name, *state, *prefix, *dtype, *config;
+    const char *name, *state, *dtype, *config;
+    char *prefix;
     uint64_t shard_bytes;
     store_scan store;
     model_folder folder;
@@ -38,6 +39,14 @@ static void on_signal(int number)
 static bool is_castable(const char *dtype)
 {
     return !strcmp(dtype, "float32") || !strcmp(dtype, "bfloat16") || !strcmp(dtype, "float16");
+}
+
+/* A prefix is whole parts of a name, so "model" leaves out "model_ema". To free; or NULL. */
+static char *with_separator(const char *prefix)
+{
+    char *whole;
+    bool ended = !*prefix || strchr("./", prefix[strlen(prefix) - 1]);
+    return asprintf(&whole, "%s%s", prefix, ended ? "" : ".") < 0 ? NULL : whole;
 }
 
 static const cJSON *find_state(exporter *self)
@@ -154,8 +163,8 @@ static int export_to_folder(exporter *self, const char *url)
 
 static int run(const command *command_self, char **arguments)
 {
-    exporter self = {.prefix = ""};
-    const char *url = NULL, *shard_size = "5G";
+    exporter self = {0};
+    const char *url = NULL, *prefix = "", *shard_size = "5G";
     const command_option options[] = {
         URL_OPTION(&url),
         NAME_OPTION(&self.name),
@@ -164,8 +173,8 @@ static int run(const command *command_self, char **arguments)
         {"config", OPTION_TEXT, &self.config, "FOLDER",
          .help = "a model's folder, whose config, tokenizer and so on are copied"},
         {"state", OPTION_TEXT, &self.state, "NAME", .help = "default: the only one, or \"model\""},
-        {"prefix", OPTION_TEXT, &self.prefix, "TEXT",
-         .help = "only the arrays whose names start so, and without that start"},
+        {"prefix", OPTION_TEXT, &prefix, "TEXT",
+         .help = "only the arrays named TEXT.*, and without that start"},
         {"dtype", OPTION_TEXT, &self.dtype, "DTYPE",
          .help = "cast to float32, bfloat16 or float16, from any of those"},
         {"shard-size", OPTION_TEXT, &shard_size, "SIZE", .help = "of each file (default 5G)"},
@@ -178,10 +187,13 @@ static int run(const command *command_self, char **arguments)
     if (!mst_size_parse(shard_size, &self.shard_bytes))
         return command_misuse(command_self, "--shard-size is \"%s\": expected a size, such as 5G",
                               shard_size);
+    if (!(self.prefix = with_separator(prefix)))
+        return command_fail(MUSTER_ERR_RESOURCE, "out of memory");
     int result = export_to_folder(&self, url);
     store_scan_close(&self.store);
     model_folder_close(&self.folder);
     cJSON_Delete(self.about);
+    free(self.prefix);
     free(self.arrays);
     free(self.shapes);
     return result;

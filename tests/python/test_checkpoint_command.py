@@ -1,5 +1,6 @@
 """`muster checkpoint`, with the paths, names and options that people type."""
 
+import json
 import os
 import shutil
 import stat
@@ -109,3 +110,19 @@ def test_prune_keeps_the_newest_by_number_and_by_time(worker, store, save, tmp_p
     assert store.checkpoints() == ["ft-0", "ft-1", "pre-3", "pre-4"]
     assert 'kept "ft-1"' in command("prune", "B", "--keep", "1")
     assert store.checkpoints() == ["ft-1", "pre-4"]
+
+
+def exported(folder):
+    (state,) = json.loads(command("show", ".", folder, "--json"))["states"]
+    return {each["name"]: each["dtype"] for each in state["arrays"]}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "names"),
+    [("model", ["head.w"]), ("model.", ["head.w"]), ("model.head", ["w"]), ("disc/", ["w"])],
+)
+def test_a_prefix_ends_at_a_separator(save, prefix, names):
+    save("c", {name: np.ones(1) for name in ("model.head.w", "model_ema.head.w", "disc/w")})
+    command("export", "B", "--to", "out", "--prefix", prefix)
+    assert list(exported("out")) == names
+    assert "no array" in command("export", "B", "--to", "none", "--prefix", "mod", status=1)
