@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "checkpoint/dtypes.h"
 #include "cmd/checkpoint_json.h"
@@ -39,6 +40,26 @@ static void on_signal(int number)
 static bool is_castable(const char *dtype)
 {
     return !strcmp(dtype, "float32") || !strcmp(dtype, "bfloat16") || !strcmp(dtype, "float16");
+}
+
+/* The castable dtype that the text spells, as the Python package reads it; or NULL. */
+static const char *dtype_spelled(const char *text)
+{
+    static const char torch[] = "torch.";
+    static const struct {
+        const char *spelling, *dtype;
+    } known[] = {{"float32", "float32"}, {"fp32", "float32"},    {"bfloat16", "bfloat16"},
+                 {"bf16", "bfloat16"},   {"float16", "float16"}, {"fp16", "float16"},
+                 {"half", "float16"}};
+    text += strspn(text, " ");
+    text += strncasecmp(text, torch, strlen(torch)) == 0 ? strlen(torch) : 0;
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+        size_t length = strlen(known[i].spelling);
+        if (strncasecmp(text, known[i].spelling, length) == 0 &&
+            !text[length + strspn(text + length, " ")])
+            return known[i].dtype;
+    }
+    return NULL;
 }
 
 /* A prefix is whole parts of a name, so "model" leaves out "model_ema". To free; or NULL. */
@@ -164,7 +185,7 @@ static int export_to_folder(exporter *self, const char *url)
 static int run(const command *command_self, char **arguments)
 {
     exporter self = {0};
-    const char *url = NULL, *prefix = "", *shard_size = "5G";
+    const char *url = NULL, *prefix = "", *dtype = NULL, *shard_size = "5G";
     const command_option options[] = {
         URL_OPTION(&url),
         NAME_OPTION(&self.name),
@@ -175,15 +196,15 @@ static int run(const command *command_self, char **arguments)
         {"state", OPTION_TEXT, &self.state, "NAME", .help = "default: the only one, or \"model\""},
         {"prefix", OPTION_TEXT, &prefix, "TEXT",
          .help = "only the arrays named TEXT.*, and without that start"},
-        {"dtype", OPTION_TEXT, &self.dtype, "DTYPE",
+        {"dtype", OPTION_TEXT, &dtype, "DTYPE",
          .help = "cast to float32, bfloat16 or float16, from any of those"},
         {"shard-size", OPTION_TEXT, &shard_size, "SIZE", .help = "of each file (default 5G)"},
         {0},
     };
     command_parse(command_self, arguments, options);
-    if (self.dtype && !is_castable(self.dtype))
-        return command_misuse(
-            command_self, "--dtype is \"%s\": expected float32, bfloat16 or float16", self.dtype);
+    if (dtype && !(self.dtype = dtype_spelled(dtype)))
+        return command_misuse(command_self,
+                              "--dtype is \"%s\": expected float32, bfloat16 or float16", dtype);
     if (!mst_size_parse(shard_size, &self.shard_bytes))
         return command_misuse(command_self, "--shard-size is \"%s\": expected a size, such as 5G",
                               shard_size);

@@ -126,3 +126,27 @@ def test_a_prefix_ends_at_a_separator(save, prefix, names):
     command("export", "B", "--to", "out", "--prefix", prefix)
     assert list(exported("out")) == names
     assert "no array" in command("export", "B", "--to", "none", "--prefix", "mod", status=1)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("bf16", "bfloat16"),
+        ("fp16", "float16"),
+        ("fp32", "float32"),
+        ("half", "float16"),
+        ("torch.bfloat16", "bfloat16"),
+        (" BF16 ", "bfloat16"),
+    ],
+)
+def test_export_takes_the_usual_names_of_dtypes(save, given, meant):
+    save("c", {"v": np.ones(2, "float16"), "w": np.ones(2, "float32")})
+    command("export", "B", "--to", "out", "--dtype", given)
+    assert exported("out") == {"v": meant, "w": meant}
+
+
+@pytest.mark.parametrize("given", ["", "torch.", "bf", "fp16 x", "int8", "float64"])
+def test_export_refuses_other_dtypes(given):
+    assert f'--dtype is "{given}"' in command(
+        "export", "B", "--to", "x", "--dtype", given, status=2
+    )
