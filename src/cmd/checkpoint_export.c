@@ -7,6 +7,7 @@
 
 #include "checkpoint/dtypes.h"
 #include "cmd/checkpoint_json.h"
+#include "cmd/config_dtype.h"
 #include "cmd/model_folder.h"
 #include "util/size.h"
 
@@ -170,7 +171,8 @@ static int export_to_folder(exporter *self, const char *url)
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
     if (model_folder_open(&self->folder) ||
-        (self->config && model_folder_copy_from(&self->folder, self->config)) ||
+        (self->config && model_folder_copy_from(&self->folder, self->config,
+                                                config_dtype_of(self->arrays, self->count))) ||
         model_folder_lay_out(&self->folder, self->arrays, self->count, strlen(self->prefix),
                              self->shard_bytes) ||
         load(self) || model_folder_publish(&self->folder))

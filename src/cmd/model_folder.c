@@ -14,6 +14,9 @@
 
 #include "checkpoint/dtypes.h"
 #include "cmd/command.h"
+#include "cmd/config_dtype.h"
+
+#define CONFIG "config.json"
 
 enum {
     HEADER_ALIGN = 64,
@@ -53,6 +56,13 @@ static int sync_and_unmap(const model_folder *self, const char *name, char *data
     return failure ? command_cannot("write", self->place.temp, name, failure) : EXIT_SUCCESS;
 }
 
+static int write_file(const model_folder *self, const char *name, const char *text, size_t size)
+{
+    char *data;
+    int result = map_new_file(self, name, size, &data);
+    return data ? sync_and_unmap(self, name, memcpy(data, text, size), size) : result;
+}
+
 /* ---- Other files ----------------------------------------------------------------------------- */
 
 static bool is_weights(const char *name)
@@ -66,7 +76,59 @@ static bool is_weights(const char *name)
     return false;
 }
 
-static int copy_file(const model_folder *self, DIR *folder, const char *path, const char *name)
+static int write_config(const model_folder *self, const char *text, size_t size, const char *dtype)
+{
+    char *edited = NULL;
+    size_t length = 0;
+    FILE *stream = open_memstream(&edited, &length);
+    if (!stream)
+        return command_cannot("write", self->place.temp, CONFIG, ENOMEM);
+    config_dtype_write(stream, text, size, dtype);
+    bool failed = ferror(stream);
+    int result = fclose(stream) != 0 || failed || !edited
+                     ? command_cannot("write", self->place.temp, CONFIG, ENOMEM)
+                     : write_file(self, CONFIG, edited, length);
+    free(edited);
+    return result;
+}
+
+/* Returns 0 or an errno. */
+static int read_whole(int fd, char *data, size_t size)
+{
+    for (ssize_t got; size; data += got, size -= (size_t)got)
+        if ((got = read(fd, data, size)) <= 0)
+            return got ? errno : EIO;
+    return 0;
+}
+
+static int copy_config(const model_folder *self, int fd, size_t size, const char *path,
+                       const char *dtype)
+{
+    char *text = malloc(size + 1);
+    if (!text)
+        return command_cannot("read", path, CONFIG, ENOMEM);
+    int failure = read_whole(fd, text, size);
+    int result = failure ? command_cannot("read", path, CONFIG, failure)
+                         : write_config(self, text, size, dtype);
+    free(text);
+    return result;
+}
+
+static int copy_bytes(const model_folder *self, int fd, size_t size, const char *path,
+                      const char *name)
+{
+    char *data;
+    int result = map_new_file(self, name, size, &data);
+    if (!data)
+        return result;
+    int failure = read_whole(fd, data, size);
+    if (failure)
+        result = command_cannot("read", path, name, failure);
+    return sync_and_unmap(self, name, data, size) || result;
+}
+
+static int copy_file(const model_folder *self, DIR *folder, const char *path, const char *name,
+                     const char *dtype)
 {
     struct stat about;
     if (is_weights(name) || fstatat(dirfd(folder), name, &about, 0) != 0 || !S_ISREG(about.st_mode))
@@ -74,26 +136,23 @@ static int copy_file(const model_folder *self, DIR *folder, const char *path, co
     int fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return command_cannot("read", path, name, errno);
-    char *data;
-    size_t size = (size_t)about.st_size, done = 0;
-    int result = map_new_file(self, name, size, &data);
-    for (ssize_t got; result == EXIT_SUCCESS && done < size; done += (size_t)got)
-        if ((got = read(fd, data + done, size - done)) <= 0)
-            result = command_cannot("read", path, name, got ? errno : EIO);
+    size_t size = (size_t)about.st_size;
+    int result = dtype && strcmp(name, CONFIG) == 0 ? copy_config(self, fd, size, path, dtype)
+                                                    : copy_bytes(self, fd, size, path, name);
     close(fd);
-    return (data && sync_and_unmap(self, name, data, size)) || result;
+    return result;
 }
 
-int model_folder_copy_from(model_folder *self, const char *other)
+int model_folder_copy_from(model_folder *self, const char *other, const char *dtype)
 {
     DIR *folder = opendir(other);
     if (!folder)
         return command_cannot("read", other, "", errno);
-    int result = faccessat(dirfd(folder), "config.json", R_OK, 0) == 0
+    int result = faccessat(dirfd(folder), CONFIG, R_OK, 0) == 0
                      ? EXIT_SUCCESS
-                     : command_cannot("read", other, "config.json", errno);
+                     : command_cannot("read", other, CONFIG, errno);
     for (const struct dirent *entry; result == EXIT_SUCCESS && (entry = readdir(folder));)
-        result = copy_file(self, folder, other, entry->d_name);
+        result = copy_file(self, folder, other, entry->d_name, dtype);
     closedir(folder);
     return result;
 }
@@ -181,14 +240,12 @@ static char *index_of(const model_folder *self, size_t cut)
 static int write_index(const model_folder *self, size_t cut)
 {
     static const char name[] = "model.safetensors.index.json";
-    char *text = index_of(self, cut), *data;
+    char *text = index_of(self, cut);
     if (!text)
         return command_cannot("write", self->place.temp, name, ENOMEM);
     size_t size = strlen(text) + 1;
     text[size - 1] = '\n';
-    int result = map_new_file(self, name, size, &data);
-    if (data)
-        result = sync_and_unmap(self, name, memcpy(data, text, size), size);
+    int result = write_file(self, name, text, size);
     cJSON_free(text);
     return result;
 }

@@ -17,8 +17,9 @@ typedef struct model_folder {
 /* The path must be absent or empty. Close the folder whatever the result. */
 int model_folder_open(model_folder *self);
 
-/* Copies the files of another model's folder, but for its weights. */
-int model_folder_copy_from(model_folder *self, const char *other);
+/* Copies the files of another model's folder, but for its weights. The config is made to name
+ * `dtype`, unless that is NULL. */
+int model_folder_copy_from(model_folder *self, const char *other, const char *dtype);
 
 /* Makes the files, and sets each array's `base`. The arrays are whole, and of dtypes that
  * safetensors has. A tensor's name is its array's without the first `cut` bytes. */

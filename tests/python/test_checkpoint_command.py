@@ -150,3 +150,39 @@ def test_export_refuses_other_dtypes(given):
     assert f'--dtype is "{given}"' in command(
         "export", "B", "--to", "x", "--dtype", given, status=2
     )
+
+
+CONFIG = r"""{
+  "note": "\"dtype\": \"float32\" \\", "names": ["dtype", "float32"],
+  "dtype": "DTYPE", "limit": Infinity, "seed": 18446744073709551615, "eps": 1.0,
+  "text_config": {"torch_dtype" :
+    "DTYPE", "ssm_dtype": "float32"},
+  "vision_config": {"dtype": null},
+  "quantization_config": {"dtype": "int8"}
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "held"), [(["--dtype", "bfloat16"], "bfloat16"), ([], "float16")]
+)
+def test_the_exported_config_names_the_dtype_of_the_files(save, tmp_path, options, held):
+    small = {name: np.ones(3, "float32") for name in "ab"}
+    save("c", {**small, "w": np.ones(8, "float16"), "ids": np.ones(99, "int64")})
+    original = CONFIG.replace("DTYPE", "float32")
+    os.mkdir("hf")
+    for name in ("config.json", "other.json"):
+        (tmp_path / "hf" / name).write_text(original)
+    command("export", "B", "--to", "out", "--config", "hf", *options)
+    assert (tmp_path / "out" / "config.json").read_text() == CONFIG.replace("DTYPE", held)
+    for path in ("out/other.json", "hf/config.json"):
+        assert (tmp_path / path).read_text() == original
+
+
+@pytest.mark.parametrize("text", ["", '{"dtype"', '{"dtype": "float32', '{"a\\', "{}\0{}"])
+def test_a_config_that_names_no_dtype_is_copied_as_it_is(save, tmp_path, text):
+    save("c")
+    os.mkdir("hf")
+    (tmp_path / "hf" / "config.json").write_text(text)
+    command("export", "B", "--to", "out", "--config", "hf", "--dtype", "bf16")
+    assert (tmp_path / "out" / "config.json").read_text() == text
