@@ -3,6 +3,7 @@
 #define MST_CHECKPOINT_NAMES_H
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "util/limits.h"
 
@@ -22,6 +23,20 @@ void mst_folder_of_name(char folder[MST_NAME_ROOM], const char *name);
 /* The other way round. False if no name has that folder. That of a name which was too long for one
  * cannot be undone, so `name` is then "". */
 bool mst_name_of_folder(char name[MST_NAME_ROOM], const char *folder);
+
+/* Drops the slashes that tab completion puts after a folder. False if the name has none, or nothing
+ * else. Inline, so that the `muster` command can use it too. */
+static inline bool mst_name_without_slashes(char bare[MST_NAME_ROOM], const char *name)
+{
+    size_t length = strlen(name);
+    while (length && name[length - 1] == '/')
+        length--;
+    if (!length || !name[length] || length > MST_NAME_MAX)
+        return false;
+    memcpy(bare, name, length);
+    bare[length] = '\0';
+    return true;
+}
 
 void mst_new_save_name(char save[MST_SAVE_ROOM]);
 bool mst_is_save_name(const char *name);

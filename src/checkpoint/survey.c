@@ -239,17 +239,42 @@ static muster_status put_text(mst_buffer *record, mst_files *files, const char *
                     bytes > MST_MANIFEST_MAX ? "is larger than 1 GiB" : "keeps growing");
 }
 
-muster_status mst_put_found(mst_buffer *record, mst_files *files, const char *name,
-                            mst_error *error)
+static muster_status put_named(mst_buffer *record, mst_files *files, const char *name,
+                               mst_error *error)
 {
-    char newest[MST_NAME_ROOM];
-    if (!name)
-        MST_TRY(find_newest(files, newest, error));
-    name = name ? name : newest;
+    mst_buffer_clear(record);
     mst_put_string(record, name);
     if (put_text(record, files, name, error))
         return mst_error_within(error, "checkpoint \"%s\"", name);
     return record->failed ? mst_no_memory(error) : MUSTER_OK;
+}
+
+/* The name may have been meant as a path. */
+static muster_status put_as_typed(mst_buffer *record, mst_files *files, const char *name,
+                                  mst_error *error)
+{
+    char bare[MST_NAME_ROOM];
+    muster_status status = put_named(record, files, name, error);
+    if (status == MUSTER_ERR_NOT_FOUND && mst_name_without_slashes(bare, name)) {
+        name = bare;
+        status = put_named(record, files, name, error);
+    }
+    if (status == MUSTER_ERR_NOT_FOUND && strchr(name, '/'))
+        return mst_fail(error, status,
+                        "%s; a name is not a path, so for a folder elsewhere, open its parent as "
+                        "the store",
+                        error->text);
+    return status;
+}
+
+muster_status mst_put_found(mst_buffer *record, mst_files *files, const char *name,
+                            mst_error *error)
+{
+    if (name)
+        return put_as_typed(record, files, name, error);
+    char newest[MST_NAME_ROOM];
+    MST_TRY(find_newest(files, newest, error));
+    return put_named(record, files, newest, error);
 }
 
 muster_status mst_get_found(mst_reader record, mst_manifest *manifest, mst_error *error)

@@ -19,7 +19,8 @@ void mst_survey_free(mst_survey *survey);
 void mst_put_survey_json(mst_buffer *json, const mst_survey *survey);
 
 /* A checkpoint's name and its manifest's text, as a record that one rank can hand to the others.
- * A NULL name is the newest. */
+ * `record` must be empty. A NULL name is the newest. A name that is not found is tried without its
+ * trailing slashes. */
 muster_status mst_put_found(mst_buffer *record, mst_files *files, const char *name,
                             mst_error *error);
 

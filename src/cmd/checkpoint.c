@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "checkpoint/names.h"
 #include "cmd/checkpoint_json.h"
 
 #define JSON_OPTION(json)                                                                          \
@@ -148,7 +149,7 @@ static bool verify_one(const store_scan *store, const char *name)
     if (status != MUSTER_OK)
         store_scan_fail(status);
     else
-        printf("\"%s\": %s, %s\n", name, in_units(progress.total).text,
+        printf("\"%s\": %s, %s\n", json_text(about, "name"), in_units(progress.total).text,
                cJSON_IsTrue(cJSON_GetObjectItem(about, "checksums"))
                    ? "good"
                    : "readable, but a plain folder has no checksums");
@@ -192,14 +193,29 @@ static int verify(const command *self, char **arguments)
 
 /* ---- prune ----------------------------------------------------------------------------------- */
 
-static int remove_one(const store_scan *store, const char *name)
+static int report_removal(muster_status status, const char *name)
 {
-    muster_status status = muster_checkpoint_remove(store->worker, STORE_SCAN_STORE, name, NULL);
     progress_end();
     if (status != MUSTER_OK)
         return store_scan_fail(status);
     printf("removed \"%s\"\n", name);
     return EXIT_SUCCESS;
+}
+
+static int remove_one(const store_scan *store, const char *name)
+{
+    return report_removal(muster_checkpoint_remove(store->worker, STORE_SCAN_STORE, name, NULL),
+                          name);
+}
+
+/* The library removes only by the exact name, so that a repeated call cannot take another. */
+static int remove_as_typed(const store_scan *store, const char *name)
+{
+    char bare[MST_NAME_ROOM];
+    muster_status status = muster_checkpoint_remove(store->worker, STORE_SCAN_STORE, name, NULL);
+    if (status == MUSTER_ERR_NOT_FOUND && mst_name_without_slashes(bare, name))
+        return remove_one(store, bare);
+    return report_removal(status, name);
 }
 
 /* A job that goes round a few names may have saved under this one since it was listed. */
@@ -311,7 +327,7 @@ static int prune(const command *self, char **arguments)
     int result = keep ? store_scan_connect(&store, url, true)
                       : command_misuse(self, "--keep is 0: name each checkpoint, to remove all");
     for (const char **name = names; result == EXIT_SUCCESS && *name; name++)
-        result = remove_one(&store, *name);
+        result = remove_as_typed(&store, *name);
     if (result == EXIT_SUCCESS && keep != UINT32_MAX)
         result = remove_oldest(&store, keep);
     if (result == EXIT_SUCCESS)

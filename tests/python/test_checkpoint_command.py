@@ -10,6 +10,8 @@ import time
 import numpy as np
 import pytest
 
+import muster
+
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
@@ -186,3 +188,42 @@ def test_a_config_that_names_no_dtype_is_copied_as_it_is(save, tmp_path, text):
     (tmp_path / "hf" / "config.json").write_text(text)
     command("export", "B", "--to", "out", "--config", "hf", "--dtype", "bf16")
     assert (tmp_path / "out" / "config.json").read_text() == text
+
+
+def test_a_name_may_have_the_slash_of_tab_completion(worker, group, store, save):
+    save("step-1")
+    save("step-2")
+    assert 'data: "step-1"' in command("show", "B", "step-1/")
+    assert "good" in command("verify", "B", "step-1//")
+    command("export", "B", "step-1/", "--to", "B/hf/")
+    loaded = {name: np.zeros(4, "float32") for name in "vw"}
+    group.load(store, "hf/", worker.state("loaded", loaded)).wait()
+    assert loaded["w"].all()
+    os.symlink("step-2", "B/latest")
+    assert "is a link" in command("prune", "B", "latest/", status=1)
+    assert 'removed "step-1"' in command("prune", "B", "step-1/")
+    for verb in ("show", "prune"):
+        for name in ("step-1/", "/"):
+            assert "not-found" in command(verb, "B", name, status=1)
+    assert store.checkpoints() == ["step-2"]
+
+
+def test_a_name_that_ends_in_a_slash_wins(store, save, tmp_path):
+    save("a")
+    save("a/")
+    assert 'data: "a/"' in command("show", "B", "a/")
+    (tmp_path / "B" / "a%2F" / "muster.jsonl").write_text("damaged")
+    assert "corrupt" in command("show", "B", "a/", status=1)
+    assert 'removed "a/"' in command("prune", "B", "a/")
+    with pytest.raises(muster.NotFoundError):
+        store.remove_checkpoint("a/")
+    assert store.checkpoints() == ["a"]
+
+
+def test_a_path_as_a_name_says_which_store_to_open(store, save):
+    save("c")
+    command("export", "B", "--to", "B/org/hf")
+    for name in ("org/hf", "org/hf/", "../B/c"):
+        with pytest.raises(muster.NotFoundError, match="open its parent as the store"):
+            store.describe_checkpoint(name)
+    assert "parent" not in command("show", "B", "absent/", status=1)
