@@ -5,6 +5,7 @@
 #include "checkpoint/fetch.h"
 #include "checkpoint/removal.h"
 #include "checkpoint/survey.h"
+#include "checkpoint/wrong_store.h"
 #include "util/params.h"
 
 static bool is_copied(void *subject)
@@ -49,6 +50,7 @@ static muster_status end(mst_files *files, muster_status status, mst_error *erro
 {
     mst_store *store = files->store;
     mst_loop *loop = store->tiers->loop;
+    status = mst_explain_not_found(files, status, error);
     if (status != MUSTER_OK)
         mst_error_within(error, "store \"%s\"", store->name);
     mst_loop_enter(loop);
@@ -81,7 +83,10 @@ muster_status muster_checkpoint_list(muster *worker, const char *store,
     mst_survey all = {0};
     mst_buffer text = {0};
     MST_TRY(begin(worker, store, options, &files));
-    muster_status status = end(&files, mst_survey_take(&all, &files, &error), &error);
+    muster_status status = mst_survey_take(&all, &files, &error);
+    if (status == MUSTER_OK && !all.heads.size)
+        status = mst_check_not_a_checkpoint(&files, &error);
+    status = end(&files, status, &error);
     if (status == MUSTER_OK)
         mst_put_survey_json(&text, &all);
     mst_survey_free(&all);
@@ -146,6 +151,8 @@ muster_status muster_checkpoint_prune(muster *worker, const char *store, int64_t
     mst_error error;
     MST_TRY(begin(worker, store, options, &files));
     muster_status status = mst_store_check_writable(files.store, &error);
+    if (status == MUSTER_OK)
+        status = mst_check_not_a_checkpoint(&files, &error);
     MST_TRY(end(&files, status ? status : mst_prune(&files, &pruning, &error), &error));
     if (!json)
         return MUSTER_OK;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/survey.h"
+#include "checkpoint/wrong_store.h"
 
 static mst_loading *self_of(mst_store_job *job)
 {
@@ -40,7 +41,9 @@ void mst_loading_destroy(mst_loading *loading)
 muster_status mst_loading_find(mst_store_job *job, mst_error *error)
 {
     mst_loading *self = self_of(job);
-    return mst_put_found(&self->found, &job->files, *self->name ? self->name : NULL, error);
+    muster_status status =
+        mst_put_found(&self->found, &job->files, *self->name ? self->name : NULL, error);
+    return mst_explain_not_found(&job->files, status, error);
 }
 
 muster_status mst_loading_plan(mst_store_job *job, mst_error *error)

@@ -227,3 +227,43 @@ def test_a_path_as_a_name_says_which_store_to_open(store, save):
         with pytest.raises(muster.NotFoundError, match="open its parent as the store"):
             store.describe_checkpoint(name)
     assert "parent" not in command("show", "B", "absent/", status=1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "list B/step-1",
+        "list B/step-1/ --json",
+        "show B/step-1",
+        "show B/step-1/ step-1",
+        "verify B/step-1",
+        "export B/step-1 --to out",
+        "prune B/step-1 --grace 1ms",
+        "prune B/step-1 --keep 1",
+        "prune B/step-1 step-1",
+    ],
+)
+def test_a_checkpoint_as_the_store_says_what_to_give(save, tmp_path, line):
+    save("step-1")
+    before = sorted(tmp_path.rglob("*"))
+    said = command(*line.split(), status=1)
+    assert "is a checkpoint" in said and 'give B as the store, and "step-1" as the name' in said
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_job_does_not_start_afresh_in_a_checkpoints_folder(worker, group, save, tmp_path):
+    save("a/b")
+    inner = worker.store("inner", str(tmp_path / "B" / "a%2Fb"))
+    with pytest.raises(muster.InvalidError, match=f'give {tmp_path}/B as the store, and "a/b"'):
+        group.load(inner, None, worker.state("loaded", {"w": np.zeros(4)})).wait()
+    assert "give its parent" in command("list", ".", status=1, cwd="B/a%2Fb")
+    assert 'give . as the store, and "a/b"' in command("list", "a%2Fb", status=1, cwd="B")
+
+
+def test_a_stray_manifest_does_not_hide_a_store(store, save):
+    save("a")
+    save("b")
+    shutil.copy("B/a/muster.jsonl", "B")
+    assert "not-found" in command("show", "B", "absent", status=1)
+    command("prune", "B", "--keep", "1")
+    assert store.checkpoints() == ["b"]
