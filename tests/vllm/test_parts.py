@@ -24,7 +24,7 @@ from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm.v1.request import Request
 
 import muster
-from muster.vllm import _cache, _keys, _metrics, _pools, _slices
+from muster.vllm import _cache, _keys, _metrics, _pools, _slices, _trainer
 from muster.vllm._options import Options, parse_options
 from muster.vllm._scheduler import Scheduler
 from muster.vllm._tasks import Report
@@ -299,3 +299,14 @@ def test_a_histogram_s_changes_keep_its_buckets_and_its_sum():
         buckets = [[bisect.bisect_left(bounds, v) for v in its] for its in (observed, values)]
         assert buckets[0] == buckets[1]
         assert sum(observed) == pytest.approx(sum(values))
+
+
+def test_an_update_needs_servers_and_takes_a_step_as_its_version(monkeypatch):
+    calls = []
+    monkeypatch.setattr(_trainer, "_on_each", lambda _, *call: calls.append(call) or [])
+    with muster.Worker() as worker:
+        group, state = worker.group("trainers"), worker.state("weights", torch.ones(1))
+        with pytest.raises(muster.InvalidError, match="no servers"):
+            _trainer.update_weights(group, state, iter(()))
+        _trainer.update_weights(group, state, "http://127.0.0.1:1", version=0)
+    assert calls[-1][::2] == ("switch", "0")

@@ -87,7 +87,7 @@ def update_weights(
     state: muster.State,
     servers: Iterable[Any] | str,
     *,
-    version: str | None = None,
+    version: str | int | None = None,
     timeout: float = 600,
 ) -> None:
     """Collective. Gives a state, whose arrays are named as in the model's files, to vLLM servers.
@@ -101,7 +101,9 @@ def update_weights(
         _Server(each, timeout) if isinstance(each, str) else _Engine(each)
         for each in ([] if group.rank else servers if is_list else [servers])
     ]
-    ticket = group.exchange(uuid.uuid4().hex, timeout)[0]
+    ticket = group.exchange(uuid.uuid4().hex if left else None, timeout)[0]
+    if ticket is None:
+        raise muster.InvalidError("rank 0 has no servers: its list is empty, or a spent iterator")
     info = {"card": group.card(timeout), "ticket": ticket, "state": state.name, "timeout": timeout}
     # A server may be several engines, so the offer stands until all servers have answered.
     offer = group.offer(ticket, state, readers=ANY_NUMBER, timeout=2 * timeout)
@@ -113,6 +115,6 @@ def update_weights(
             failures.append(f"the trainer's offer: {end}")
     finally:
         offer.close()
-    failures += _on_each(left, "switch", ticket, version or ticket)
+    failures += _on_each(left, "switch", ticket, ticket if version is None else str(version))
     if failures := group.exchange(failures, 8 * timeout)[0]:
         raise muster.IoError(f"not every server has the new weights: {'; '.join(failures)}")
