@@ -91,8 +91,7 @@ def load(
     @cache
     def describe() -> Any:
         """Only for an optimizer, which needs to know what to make."""
-        if after := options.get("after"):
-            after.exception()
+        _state_calls.await_after(options)
         asked = (worker.pointer, *arguments[:2], only_timeout(options.get("timeout")))
         return json.loads(
             blocking(group._handle, lambda _: fetch_text(c.checkpoint_describe, *asked))

@@ -48,12 +48,14 @@ class Value:
     set: Setter
     per_rank: bool = False
     optional: bool = False
+    is_own: bool = True  # else `data` only stands in for an entry that is to be made
 
 
 @dataclass
 class Contents:
     arrays: dict[str, Any] = field(default_factory=dict)  # a tensor, or a list of boxes
     values: dict[str, Value] = field(default_factory=dict)
+    checks: list[Callable[[], object]] = field(default_factory=list)  # before anything is set
     loads: list[Callable[[], object]] = field(default_factory=list)  # run once the values are set
     parameters: dict[int, str] = field(default_factory=dict)  # each tensor's first name, by its id
     optimizers: list[tuple[str, Any]] = field(default_factory=list)

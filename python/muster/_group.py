@@ -149,7 +149,7 @@ class Group(Closing):
                 if native is None:
                     call(pointer, *arguments, NO_OPTIONS, out)
                 elif after := options.get("after"):
-                    handle.settlers = after._handle.settlers
+                    handle.follow(after._handle)
                     with after._handle as native.after:
                         call(pointer, *arguments, ctypes.byref(native), out)
                 else:
@@ -165,16 +165,19 @@ class Group(Closing):
         return request
 
     def _current(self, ours: Iterable[Blocks], options: Options) -> Current | None:
-        """Work on a GPU's tensors goes behind the current stream, as PyTorch's own does."""
+        """Work on a GPU's tensors goes behind the current stream, as PyTorch's own does. Blocks
+        must be this worker's, since the call goes by their pool's name."""
+        sources, worker = set(), self._handle.root
+        for blocks in ours:
+            if blocks._worker is not None and blocks._worker is not worker:
+                raise InvalidError(f'"{blocks.pool}" belongs to another worker than the group')
+            pool = self._pools.get(blocks.pool)
+            if pool is not None and pool._current_stream:
+                sources.add(pool._current_stream)
         if "stream" in options:
             return None
         if self._driven:  # of the other ranks' streams, a driver can name only the default
             return Current({lambda: DEFAULT})
-        sources = set()
-        for blocks in ours:
-            pool = self._pools.get(blocks.pool)
-            if pool is not None and pool._current_stream:
-                sources.add(pool._current_stream)
         return Current(sources) if sources else None
 
     def _transfer(

@@ -71,7 +71,7 @@ class ModuleView:
     def parameters(self) -> Iterator[tuple[str, Any]]:
         return ((self.name_of(key), each) for key, each in self._module.named_parameters())
 
-    def load(self) -> None:
+    def check(self) -> None:
         """FSDP2 would go on with the weights that it gathered for a forward with no backward."""
         fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
         for _, each in self._tree:
@@ -79,5 +79,7 @@ class ModuleView:
                 each.reshard()
         for its in self._held:
             check_held(*its)
+
+    def load(self) -> None:
         if self.has_copies or any(_reacts_to_loads(each) for _, each in self._tree):
             self._module.load_state_dict(self.entries)

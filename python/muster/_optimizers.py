@@ -13,7 +13,7 @@ from typing import Any
 from . import _exact
 from ._contents import Contents, Description, Value, about, join
 from ._modules import is_foreign
-from .errors import InvalidError, MismatchError
+from .errors import InvalidError, MismatchError, UnsupportedError
 
 MEMBERSHIP = ("params", "param_names")  # of a group's keys, those that are not settings
 PARTITIONED = "partitioned"  # a value that says: each parameter's state is on one rank only
@@ -29,16 +29,56 @@ def is_plain(thing: Any) -> bool:
     torch = sys.modules.get("torch")
     if not (torch and isinstance(thing, torch.optim.Optimizer)):
         return False
-    keeps_method = type(thing).state_dict is torch.optim.Optimizer.state_dict
-    return (keeps_method and not thing._optimizer_state_dict_post_hooks) or _is_zero(thing)
+    return type(thing).state_dict is torch.optim.Optimizer.state_dict or _is_zero(thing)
 
 
-def _reacts_to_loads(optimizer: Any) -> bool:
-    hooks = (
-        *optimizer._optimizer_load_state_dict_pre_hooks.values(),
-        *optimizer._optimizer_load_state_dict_post_hooks.values(),
-    )
-    return any(map(is_foreign, (type(optimizer).load_state_dict, *hooks)))
+def _hooks(optimizer: Any, kind: str) -> list[Callable[..., object]]:
+    """A wrapper that has not run Optimizer.__init__ has no tables of them."""
+    return list(getattr(optimizer, f"_optimizer_{kind}_hooks", {}).values())
+
+
+def _run_saving_hooks(optimizer: Any) -> None:
+    if not _hooks(optimizer, "state_dict_post"):
+        for hook in _hooks(optimizer, "state_dict_pre"):
+            hook(optimizer)
+    elif extra := optimizer.state_dict().keys() - {"state", "param_groups"}:
+        raise UnsupportedError(
+            f"a hook adds {', '.join(map(str, extra))} to the optimizer's state dict: put that in "
+            "the state itself"
+        )
+
+
+def _run_loading_hooks(optimizer: Any) -> None:
+    """PyTorch's own load casts each entry to its parameter's dtype, so it runs only if need be."""
+    if is_foreign(type(optimizer).load_state_dict) or _hooks(optimizer, "load_state_dict_pre"):
+        optimizer.load_state_dict(optimizer.state_dict())
+    else:
+        for hook in _hooks(optimizer, "load_state_dict_post"):
+            hook(optimizer)
+
+
+class ByName:
+    """For an optimizer with a state_dict() of its own. That numbers the parameters, and a number
+    means another parameter on each stage of a pipeline."""
+
+    def __init__(self, optimizer: Any, name_of: Callable[[Any], str | None]) -> None:
+        self._optimizer = optimizer
+        names = [name_of(each) for group in optimizer.param_groups for each in group["params"]]
+        self._names = dict(enumerate(names)) if all(names) else {}
+
+    @staticmethod
+    def _rekeyed(whole: Any, keys: dict[Any, Any]) -> Any:
+        entries = whole.get("state") if isinstance(whole, dict) else None
+        if not (isinstance(entries, dict) and entries.keys() <= keys.keys()):
+            return whole
+        return {**whole, "state": {keys[key]: each for key, each in entries.items()}}
+
+    def state_dict(self) -> Any:
+        return self._rekeyed(self._optimizer.state_dict(), self._names)
+
+    def load_state_dict(self, whole: Any) -> None:
+        numbers = {name: number for number, name in self._names.items()}
+        self._optimizer.load_state_dict(self._rekeyed(whole, numbers))
 
 
 def _kind_of(optimizer: Any) -> str:
@@ -103,8 +143,7 @@ class OptimizerView:
         self._settings: list[dict[str, Any]] = [{} for _ in self._groups]  # landed, by parameter
 
     def read(self, name_of: Callable[[Any], str | None], source: Source | None, cast: bool) -> None:
-        for hook in self._local._optimizer_state_dict_pre_hooks.values():
-            hook(self._local)
+        _run_saving_hooks(self._local)
         contents, kind = self._contents, join(self._prefix, f"class.{_kind_of(self._local)}")
         contents.add_value(kind, Value(b"null", lambda _: None))
         if self._groups is not self._local.param_groups:
@@ -134,6 +173,8 @@ class OptimizerView:
             join(self._prefix, f"state.{name}"),
             dict(self._local.state.get(parameter, ())),
         )
+        self._contents.checks.append(partial(self._check_keys, parameter, set(entries), start))
+        own = entries
         if source:
             entries = _wanted(entries, parameter, name, start, source, cast)
         self._entries.append((group, parameter, entries))
@@ -145,7 +186,12 @@ class OptimizerView:
             else:
                 with about(f'value "{join(start, key)}"'):
                     value = Value(_exact.encode(entry), partial(entries.__setitem__, key))
+                value.is_own = key in own and own[key] is entry
                 self._contents.add_value(join(start, key), value)
+
+    def _check_keys(self, parameter: Any, keys: set[str], start: str) -> None:
+        if set(self._local.state.get(parameter, ())) != keys:
+            raise InvalidError(f'"{start}" has changed since the request was made')
 
     def _load_settings(self, group: dict[str, Any], by_parameter: dict[str, Any]) -> None:
         (first, settings), *others = by_parameter.items()
@@ -172,5 +218,4 @@ class OptimizerView:
                 self._local.state[parameter] = entries
             else:
                 self._local.state.pop(parameter, None)
-        if _reacts_to_loads(self._local):
-            self._local.load_state_dict(self._local.state_dict())
+        _run_loading_hooks(self._local)

@@ -47,6 +47,8 @@ class Blocks:
 
     A `count` without ids stands for that many of the blocks that a peer has offered."""
 
+    _worker: Handle | None = None  # of the pool that has made them
+
     def __init__(
         self, pool: str, ids: Iterable[int] | None = None, *, count: int = 0, first_token: int = 0
     ):
@@ -240,10 +242,12 @@ class Pool(Named):
 
     def __getitem__(self, ids: int | slice | Iterable[int]) -> Blocks:
         if isinstance(ids, slice):
-            return Blocks(self.name, range(self.blocks)[ids])
-        if not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
-            return Blocks(self.name, [range(self.blocks)[ids]])  # type: ignore[index]
-        return Blocks(self.name, ids)
+            ids = range(self.blocks)[ids]
+        elif not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
+            ids = [range(self.blocks)[ids]]  # type: ignore[index]
+        blocks = Blocks(self.name, ids)
+        blocks._worker = self._handle.root
+        return blocks
 
     def __len__(self) -> int:
         return self.blocks

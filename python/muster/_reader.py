@@ -90,6 +90,9 @@ class _Reader:
 
     def __init__(self, thing: Any) -> None:
         self.contents = Contents()
+        self.numbered: list[
+            tuple[str, Any]
+        ] = []  # optimizers that have a state_dict() of their own
         if isinstance(thing, Mapping):
             self._add_items("", thing, _fixed, lent=False)
         elif not _is_plain(thing):
@@ -111,8 +114,10 @@ class _Reader:
             self._add_module(name, thing)
         elif _optimizers.is_plain(thing):
             self.contents.optimizers.append((name, thing))
+        elif torch and isinstance(thing, torch.optim.Optimizer) and not lent:
+            self.numbered.append((name, thing))
         elif hasattr(thing, "state_dict"):
-            self._add_stateful(name, thing)
+            self.add_stateful(name, thing)
         elif _is_plain(thing):
             self._add_value(
                 name or NAMELESS, thing, replace if lent else partial(_refill, thing, replace)
@@ -139,7 +144,7 @@ class _Reader:
                 )
             self._add(join(name, key), each, partial(put, key), lent)
             if not lent and type(holder) in (dict, list) and _is_array(each):
-                self.contents.loads.append(partial(check_held, holder, key, each, join(name, key)))
+                self.contents.checks.append(partial(check_held, holder, key, each, join(name, key)))
 
     def _add_value(self, name: str, thing: Any, replace: Setter) -> None:
         """Empty containers may also stand for a rank that has no boxes there."""
@@ -162,9 +167,10 @@ class _Reader:
             self.contents.has_copies = True
             for key, parameter in view.parameters():
                 self.contents.parameters.setdefault(id(parameter), join(name, key))
+        self.contents.checks.append(view.check)
         self.contents.loads.append(view.load)
 
-    def _add_stateful(self, name: str, owner: Any) -> None:
+    def add_stateful(self, name: str, owner: Any) -> None:
         held, before = [owner.state_dict()], len(self.contents.arrays)
         self._add(name, held[0], partial(held.__setitem__, 0), lent=True)
         self.contents.has_copies |= len(self.contents.arrays) > before
@@ -184,8 +190,9 @@ def read(
     """An optimizer's parameters are named by `thing`, or else by the first of the `others` that has
     them. `describe` tells what is about to be written into it, and is called only for an optimizer.
     """
-    contents = _Reader(thing).contents
-    if not contents.optimizers:
+    reader = _Reader(thing)
+    contents = reader.contents
+    if not (contents.optimizers or reader.numbered):
         return contents
 
     @cache
@@ -196,7 +203,9 @@ def read(
     def name_of(parameter: Any) -> str | None:
         return contents.parameters.get(id(parameter)) or elsewhere().get(id(parameter))
 
-    source = _optimizers.Source(describe()) if describe else None
+    for name, optimizer in reader.numbered:
+        reader.add_stateful(name, _optimizers.ByName(optimizer, name_of))
+    source = _optimizers.Source(describe()) if describe and contents.optimizers else None
     for name, optimizer in contents.optimizers:
         _optimizers.OptimizerView(optimizer, name, contents).read(name_of, source, cast)
     return contents

@@ -17,7 +17,7 @@ from ._optimizers import PARTITIONED
 from ._pool import Blocks
 from ._request import Request
 from ._state import State
-from ._state_calls import Written, refresh
+from ._state_calls import Written, await_after, refresh
 from ._values import fetch_text, only_timeout, text
 from .errors import Error, InvalidError, NotFoundError
 
@@ -99,8 +99,7 @@ def recover(group: Group, given: States, options: Options) -> Request[Any]:
     snapshots: list[Snapshot] = []
     try:
         if not group._driven:
-            if after := options.get("after"):
-                after.exception()  # it may be the snapshot to describe
+            await_after(options)  # it may be the snapshot to describe
             snapshots = _common(group, [each.pool for each in lists], options.get("timeout"))
     except Error as fault:
         options["refusal"] = fault

@@ -7,7 +7,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _abi, _dtensors, _exact, _reader
@@ -16,7 +16,7 @@ from ._contents import Contents, Description, about
 from ._handle import Handle
 from ._library import c
 from ._pool import Blocks, Named
-from ._watcher import RequestHandle
+from ._watcher import RequestHandle, log
 from .errors import BusyError, Error, InvalidError, Status
 
 Describe = Callable[[], Description]
@@ -95,16 +95,16 @@ class State(Named, Blocks):
 
     # ---- Before a call ----
 
+    def _others(self) -> Iterator[Any]:
+        for each in list(self._pools.values()):
+            if isinstance(each, State) and each is not self:
+                yield each.thing
+
     def _read(
         self, describe: Describe | None = None, cast: bool = False
     ) -> tuple[Contents, Binding]:
-        others = (
-            each.thing
-            for each in list(self._pools.values())
-            if isinstance(each, State) and each is not self
-        )
         with about(f'state "{self.name}"'):
-            contents = _reader.read(self.thing, others, describe, cast)
+            contents = _reader.read(self.thing, self._others(), describe, cast)
             return contents, self._binding.renewed(contents)
 
     def _keep(self, contents: Contents, binding: Binding) -> None:
@@ -207,6 +207,8 @@ class State(Named, Blocks):
             except Error as fault:
                 for writer in self._landed:
                     writer.fault = fault
+                if self._is_unasked():
+                    log.warning("a request that nobody waited for has failed: %s", fault)
             self._landed, self._left_per_rank = [], True
 
     def _landed_values(self) -> list[bytes]:
@@ -215,12 +217,27 @@ class State(Named, Blocks):
             c.state_values(pointer, ctypes.byref(values), ctypes.byref(count))
             return [ctypes.string_at(each.data, each.bytes) for each in values[: count.value]]
 
+    def _is_unasked(self) -> bool:
+        return all(writer.dropped for writer in self._landed)
+
+    def _changed_values(self) -> dict[str, bytes]:
+        """What a dropped request has brought may be taken up long after it landed. Values that the
+        caller has set by then are the newer ones."""
+        if not self._is_unasked():
+            return {}
+        now, then = _reader.read(self.thing, self._others()).values, self._contents.values
+        changed = (name for name in now if name in then and then[name].is_own)
+        return {name: now[name].data for name in changed if now[name].data != then[name].data}
+
     def _apply(self) -> None:
         contents = self._contents
         _note_writes(contents)
+        for check in contents.checks:
+            check()
+        changed = self._changed_values()
         for (name, value), data in zip(contents.values.items(), self._landed_values(), strict=True):
             if not (value.per_rank and self._left_per_rank and data == value.data):
                 with about(f'value "{name}"'):
-                    value.set(_exact.decode(data))
+                    value.set(_exact.decode(changed.get(name, data)))
         for load in contents.loads:
             load()

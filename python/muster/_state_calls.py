@@ -19,7 +19,7 @@ from ._pool import Blocks
 from ._request import Request
 from ._state import Describe, State
 from ._values import fetch_text, only_timeout, text
-from .errors import Error, InvalidError, Status
+from .errors import Error, InvalidError, PendingError, Status, TimedOutError
 
 if TYPE_CHECKING:
     from ._group import Group, Move, Options
@@ -54,8 +54,8 @@ def refresh(
         for state, describe in (*((each, None) for each in read), *written):
             if state._handle.root is not group._handle.root:
                 raise InvalidError(f'state "{state.name}" belongs to another worker than the group')
-            if describe and state._is_behind_for_optimizer() and (after := options.get("after")):
-                after.exception()
+            if describe and state._is_behind_for_optimizer():
+                await_after(options)
             state._refresh(describe, bool(options.get("cast")))
             if group._driven and (state._contents.values or state._contents.loads):
                 raise InvalidError(
@@ -68,13 +68,20 @@ def refresh(
 
 
 def expect(request: Request[T], written: Iterable[State]) -> None:
-    """Whoever sees the request finish first has the states take up what it has brought. If the
-    request has been dropped by then, no one will, so the watcher does. It may be called again."""
-    handle = request._handle
+    """Whoever sees the request finish first has the states take up what it has brought. It may be
+    called again."""
     for state in written:
-        state._expect(handle)
-        handle.settlers += (state._settle,)
-    request._watcher.watch(handle, handle.settle_if_dropped)
+        state._expect(request._handle)
+        request._handle.settlers += (state._settle,)
+
+
+def await_after(options: Options) -> None:
+    """For a call that cannot be made up before its `after` has ended."""
+    try:
+        if after := options.get("after"):
+            after.exception(options.get("timeout"))
+    except PendingError:
+        raise TimedOutError("timed out waiting for its `after`") from None
 
 
 def _plain(side: Blocks) -> Blocks:

@@ -32,6 +32,7 @@ class RequestHandle(Handle):
     owner: Owner | None = None
     # Of the states that it writes, or that a request which it follows does: see _state.py.
     settlers: tuple[Callable[[], object], ...] = ()
+    follower: "RequestHandle | None" = None  # the last that has taken those over
     fault: Error | None = None  # it was OK, but a state could not take up what it brought
 
     def has_finished(self) -> bool:
@@ -46,9 +47,23 @@ class RequestHandle(Handle):
             settler()
         self.settlers = ()
 
-    def settle_if_dropped(self) -> None:
-        if self.owner is not None and self.owner() is None:
-            self.settle()
+    @property
+    def dropped(self) -> bool:
+        """So that no one can learn of its end, by itself or by one that came after it."""
+        each: RequestHandle | None = self
+        while each and (each.owner is None or each.owner() is None):
+            each = each.follower
+        return each is None
+
+    def follow(self, before: "RequestHandle") -> None:
+        """To learn that this one is OK is to learn that of `before`."""
+
+        def inherit_fault() -> None:
+            self.fault = self.fault or before.fault
+
+        if before.settlers or before.fault:
+            self.settlers = (*before.settlers, inherit_fault)
+            before.follower = self
 
     def close(self) -> None:
         """Returns once it has finished. The call that keeps it from being freed may never leave:

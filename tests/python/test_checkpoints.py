@@ -155,8 +155,7 @@ def await_step(parts, step):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("left", ["dropped", "interrupted"])
-def test_a_load_that_no_one_looks_at_undoes_nothing_later(worker, group, store, left):
+def test_a_load_whose_wait_was_interrupted_undoes_nothing_later(worker, group, store):
     parts = {"t": np.ones(1), "step": 7}
     state = worker.state("run", parts)
     group.save(store, "c", state).wait()
@@ -164,18 +163,52 @@ def test_a_load_that_no_one_looks_at_undoes_nothing_later(worker, group, store, 
     pool = worker.allocate("kv", (2, 1), "B", "int8")
     gate = group.copy((pool[0], pool[1]), layered=True)
     request = group.load(store, "c", state, after=gate)
-    if left == "dropped":
-        del request
-    else:
-        strike = mock.patch("muster._request.in_slices", side_effect=KeyboardInterrupt)
-        with strike, pytest.raises(KeyboardInterrupt):
-            request.wait()
+    strike = mock.patch("muster._request.in_slices", side_effect=KeyboardInterrupt)
+    with strike, pytest.raises(KeyboardInterrupt):
+        request.wait()
     gate.layers_ready(1)
     await_step(parts, 7)
     with state._busy:  # the watcher has done with it
         parts["step"] = 17
     group.save(store, "d", state).wait()
     assert parts["step"] == 17
+
+
+def test_a_dropped_request_undoes_no_later_change(worker, group, store):
+    parts = {"t": np.zeros(1), "step": 0, "epoch": 0}
+    state = worker.state("run", parts)
+    request = group.copy((worker.state("old", {"t": np.ones(1), "step": 7, "epoch": 2}), state))
+    while not request._handle.has_finished():
+        time.sleep(0.001)
+    del request
+    parts["step"] = 150
+    group.save(store, "c", state).wait()
+    assert (parts["t"][0], parts["step"], parts["epoch"]) == (1, 150, 2)
+
+
+def test_a_follower_fails_if_what_came_before_it_cannot_be_taken_up(worker, group):
+    class Stubborn:
+        def state_dict(self):
+            return {"step": 1}
+
+        def load_state_dict(self, _):
+            raise ValueError("no")
+
+    move = (worker.state("a", Stubborn()), worker.state("b", Stubborn()))
+    with pytest.raises(muster.InvalidError, match="cannot take them up: ValueError: no"):
+        group.allgather(b"x", after=group.copy(move)).wait()
+
+
+def test_another_worker_s_blocks_are_not_taken_for_ours(worker, group, store, peer):
+    ours, theirs = (
+        each.allocate("kv", (2, 1), "B", "int8", model="m") for each in (worker, peer[0])
+    )
+    with pytest.raises(muster.InvalidError, match="another worker"):
+        group.put(store, ([1], theirs[0]))
+    with pytest.raises(muster.InvalidError, match="another worker"):
+        group.copy((theirs[0], ours[1]), stream=None)
+    group.connect("theirs", peer[1].card())
+    group.onboard("theirs", (theirs[0], ours[1])).wait()
 
 
 def test_a_ctrl_c_as_a_load_is_submitted_loses_no_value(worker, group, store):

@@ -112,6 +112,8 @@ def test_a_load_behind_another_learns_its_own_entries(worker, group, store):
     first = group.copy((worker.state("empty", trained()), state), after=gate)
     with pytest.raises(muster.BusyError, match="optimizer"):
         group.load(store, "stepped", state, partial=True).wait()
+    with pytest.raises(muster.TimedOutError, match="its `after`"):
+        group.load(store, "stepped", state, after=first, timeout=0.01).wait()
     group.onboard("ours", ticket="gate")
     group.load(store, "stepped", state, after=first, partial=True).wait()
     assert len(job["optimizer"].state) == 2
@@ -132,6 +134,69 @@ def test_an_optimizer_s_hooks_run(worker, group, store):
         group.load(store, "c", worker.state(name, each)).wait()
         assert each["optimizer"].param_groups[0]["lr"] == 0.5
     assert seen == [2, 2]
+
+
+def test_hooks_that_change_nothing_leave_an_optimizer_exact(worker, group):
+    jobs = [trained(), trained()]
+    for job in jobs:
+        job["model"].bfloat16()
+        job["optimizer"].register_state_dict_post_hook(lambda *_: None)
+        job["optimizer"].register_load_state_dict_post_hook(lambda _: None)
+    jobs[0]["optimizer"].state[jobs[0]["model"].bias] = {"master": torch.full((2,), 1.001)}
+    move = (worker.state("a", jobs[0]), worker.state("b", jobs[1]))
+    group.copy(move).wait()
+    master = jobs[1]["optimizer"].state[jobs[1]["model"].bias]["master"]
+    assert torch.equal(master, torch.full((2,), 1.001))
+    jobs[0]["optimizer"].register_state_dict_post_hook(lambda _, its: its.update(scale=2))
+    with pytest.raises(muster.UnsupportedError, match="a hook adds scale"):
+        group.copy(move).wait()
+
+
+def test_an_optimizer_with_its_own_state_dict_goes_by_names(worker, group):
+    class Counting(torch.optim.AdamW):
+        def state_dict(self):
+            return {**super().state_dict(), "count": 1}
+
+    def job_with(order):
+        model = torch.nn.ParameterDict({"a": torch.zeros(2), "b": torch.zeros(2)})
+        return {"model": model, "optimizer": Counting([model[key] for key in order])}
+
+    old, new = job_with("ab"), job_with("ba")
+    for job, sizes in ((old, (1, 2)), (new, (0, 0))):
+        for key, size in zip("ab", sizes, strict=True):
+            job["optimizer"].state[job["model"][key]] = {"step": 1, "m": torch.full((2,), size / 1)}
+    group.copy((worker.state("old", old), worker.state("new", new))).wait()
+    assert [new["optimizer"].state[new["model"][key]]["m"][0] for key in "ab"] == [1, 2]
+
+
+def test_a_wrapper_of_an_optimizer_and_a_shared_module_are_taken(worker, group):
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, parameters):
+            inner = torch.optim.AdamW(parameters)
+            self.state, self.param_groups = inner.state, inner.param_groups
+
+    def make_job():
+        job = trained(Wrapper)
+        job["model"].register_buffer("count", torch.zeros(1))
+        job["model"].register_load_state_dict_post_hook(
+            lambda its, _: setattr(its, "count", its.count.clone())
+        )
+        return {**job, "outer": torch.nn.Sequential(job["model"])}
+
+    old, new = make_job(), make_job()
+    group.copy((worker.state("old", old), worker.state("new", new))).wait()
+    assert torch.equal(old["model"].weight, new["model"].weight)
+
+
+def test_an_optimizer_that_steps_under_a_load_fails_it(worker, group, store):
+    job = trained()
+    state = worker.state("run", job)
+    group.save(store, "c", state).wait()
+    request = group.load(store, "c", state)
+    take_step(job)
+    with pytest.raises(muster.InvalidError, match="has changed since the request"):
+        request.wait()
+    assert len(job["optimizer"].state) == 2
 
 
 @pytest.mark.parametrize("replaced", ["model.weight", "extra"])
