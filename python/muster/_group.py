@@ -144,6 +144,8 @@ class Group(Closing):
         handle, out = request._handle, ctypes.byref(request._handle.pointer)
         if result is not _nothing:
             handle.keep(result)
+        if written and options.get("refusal"):
+            written = ()
         try:
             with self._handle as pointer:
                 if native is None:
@@ -155,10 +157,10 @@ class Group(Closing):
                 else:
                     call(pointer, *arguments, ctypes.byref(native), out)
                 self._watcher.adopt(handle)
-            if written and not options.get("refusal"):
+            if written:
                 _state_calls.expect(request, written)
         except BaseException:  # after a Ctrl-C, the operation may be under way all the same
-            if written and handle.pointer and not options.get("refusal"):
+            if written and handle.pointer:
                 _state_calls.expect(request, written)
                 request._settle_unasked()
             raise

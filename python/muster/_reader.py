@@ -90,9 +90,7 @@ class _Reader:
 
     def __init__(self, thing: Any) -> None:
         self.contents = Contents()
-        self.numbered: list[
-            tuple[str, Any]
-        ] = []  # optimizers that have a state_dict() of their own
+        self.numbered: list[tuple[str, Any]] = []  # optimizers with their own state_dict()
         if isinstance(thing, Mapping):
             self._add_items("", thing, _fixed, lent=False)
         elif not _is_plain(thing):

@@ -146,7 +146,7 @@ class State(Named, Blocks):
         with self._handle, self._busy:
             if not self._writers:
                 self._rebind(*self._read(describe, cast))
-            elif describe and self._contents.optimizers:
+            elif describe and self._is_behind_for_optimizer():
                 raise BusyError(
                     f'state "{self.name}": an unfinished request writes its optimizer: wait for '
                     "that, or pass it as `after`"
