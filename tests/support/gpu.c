@@ -39,6 +39,12 @@ void gpu_start(const char *version)
     gpu.standin = dlsym(library, "standin");
 }
 
+side *gpu_team(const char *version)
+{
+    gpu_start(version);
+    return side_open("team", 0, job.size);
+}
+
 void *gpu_allocate(size_t size)
 {
     void *memory;

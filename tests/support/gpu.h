@@ -16,6 +16,9 @@ extern struct gpu {
 /* Before the scene opens its sides. `version` is that of the stand-in: "13.0", "12.8" or "12.0". */
 void gpu_start(const char *version);
 
+/* The same, and then a side of all ranks. */
+struct side *gpu_team(const char *version);
+
 /* These work on the current device. */
 void *gpu_allocate(size_t size);
 mst_cuda_stream gpu_stream(void);

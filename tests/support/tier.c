@@ -103,3 +103,8 @@ void tiered_damage(const tiered *self, uint64_t block)
     expect(pwrite(fd, &byte, 1, at) == 1 && fsync(fd) == 0);
     close(fd);
 }
+
+uint64_t tiered_bytes(const tiered *self)
+{
+    return self->pool->info.shape.base_bytes;
+}

@@ -39,4 +39,6 @@ const char *tiered_read_written(const tiered *self);
 /* Makes one block of a disk pool fail its checksum. */
 void tiered_damage(const tiered *self, uint64_t block);
 
+uint64_t tiered_bytes(const tiered *self); /* at each of its bases */
+
 #endif
